@@ -1,5 +1,6 @@
 """What every text environment offers."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -46,6 +47,7 @@ class TextEnv(gymnasium.Env[Observation, str]):
     actions: tuple[str, ...]
     default_action: str  # played when a reply holds no usable action
     step_cap: int | None = None  # where an episode is stopped, if before the game's own limit
+    things: re.Pattern[str] | None = None  # finds the name of an object in a mission or a scene
 
     def __init__(self) -> None:
         self.observation_space = spaces.Dict({"mission": AnyText(), "text": AnyText()})  # pyright: ignore

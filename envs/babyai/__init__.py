@@ -1,8 +1,10 @@
 """BabyAI-Text: a grid world with missions in English."""
 
+import re
 from typing import Any
 
 import numpy as np
+from minigrid.core.constants import COLOR_NAMES
 from minigrid.utils.baby_ai_bot import BabyAIBot
 
 from ..base import Observation, TextEnv
@@ -23,6 +25,7 @@ class BabyAI(TextEnv):
     tasks = TASKS
     actions = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle")  # in Minigrid's order
     default_action = "go forward"
+    things = re.compile(rf"\b(?:{'|'.join(COLOR_NAMES)}) (?:ball|box|key|door)\b")
 
     def __init__(self, task: str, distractors: int = 8) -> None:
         if not isinstance(distractors, int) or not 0 <= distractors <= MAX_DISTRACTORS:
