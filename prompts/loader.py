@@ -1,0 +1,22 @@
+"""Reads the prompts that ship with the package."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+STYLES = ("plain", "guided")
+
+
+def load(name: str) -> str:
+    """The text of a prompt such as `babyai/plain/actor`."""
+    return (FOLDER / f"{name}.txt").read_text(encoding="utf-8-sig").strip()
+
+
+def starting_prompt(game: str, style: str, module: str) -> str:
+    if style not in STYLES:
+        raise ValueError(f"Unknown prompts {style!r}. Choose one of: {', '.join(STYLES)}.")
+    return load(f"{game}/{style}/{module}")
+
+
+def world_rules(game: str) -> str:
+    """How a game works. The optimizer reads this; the agent never does."""
+    return load(f"{game}/world")
