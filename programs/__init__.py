@@ -1,0 +1,24 @@
+"""DSPy modules: the agents, the one episode loop and its record."""
+
+from .adapter import LeanAdapter
+from .agent import Agent
+from .failures import Outage, RunStopped, SetupError
+from .records import Step, Trajectory, Usage
+from .robust_cot import RobustCoT
+from .saved import AGENTS, load_agent
+from .spa import SPA
+
+__all__ = [
+    "AGENTS",
+    "SPA",
+    "Agent",
+    "LeanAdapter",
+    "Outage",
+    "RobustCoT",
+    "RunStopped",
+    "SetupError",
+    "Step",
+    "Trajectory",
+    "Usage",
+    "load_agent",
+]

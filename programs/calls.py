@@ -1,0 +1,154 @@
+"""The path of every model call: counted, journalled, and sent once if it is an exact repeat."""
+
+import copy
+import functools
+import hashlib
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dspy
+from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy.lm15 import Request, Response
+from dspy.utils.exceptions import ContextWindowExceededError
+
+from .failures import RunStopped, stop_for
+from .records import Usage
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class Memory:
+    """Texts by key, for as long as this object lives. The journal is the one that outlives a process."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._in_flight: dict[str, Future[None]] = {}
+
+    def get(self, key: str) -> str | None:
+        return self._texts.get(key)
+
+    def put(self, key: str, text: str) -> None:
+        self._texts[key] = text
+
+    @contextmanager
+    def alone(self, key: str) -> Iterator[None]:
+        """Admit one thread at a time for a key, so that the others find its result. They share its failure too."""
+        mine: Future[None] = Future()
+        while (other := self._in_flight.setdefault(key, mine)) is not mine:
+            other.result()
+        failure = None
+        try:
+            yield
+        except RunStopped as error:
+            failure = error
+            raise
+        finally:
+            del self._in_flight[key]
+            mine.set_exception(failure) if failure else mine.set_result(None)
+
+
+@dataclass
+class Scope:
+    """One piece of sequential work, such as an episode, and how its calls are treated.
+
+    A call that may not be shared is stored under the scope's name and its turn, so only a replay finds it.
+    """
+
+    name: str
+    memory: Memory
+    share: bool = True
+    seed: int | None = None  # the inference seed
+    usage: Usage = field(default_factory=Usage)
+    total: Callable[..., None] | None = None  # also told of each call, as `Usage.add` is
+    stop: threading.Event = field(default_factory=threading.Event)
+    turns: Counter[str] = field(default_factory=Counter)
+
+    def count(self, **counts: int) -> None:
+        self.usage.add(**counts)
+        if self.total:
+            self.total(**counts)
+
+
+class Managed(dspy.BaseLM):
+    """Mixed into an LM's class to route its calls through the current `Scope`."""
+
+    def __call__(self, prompt: Any = None, **options: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        options["cache"] = False  # DSPy's cache ignores the endpoint and replays sampled replies
+        scope: Scope | None = dspy.settings.get("rapoa_scope")
+        if scope is None or not isinstance(prompt, Request):
+            return self._ask(prompt, options)
+        if scope.stop.is_set():
+            raise CancelledError
+        key = digest(identity(self), request_to_dict(prompt), options, scope.seed, dspy.settings.get("reply_form"))
+        scope.turns[key] += 1
+        own = digest(key, scope.name, scope.turns[key])
+        shared = key if scope.share and prompt.config.temperature == 0 else own
+        with scope.memory.alone(shared):
+            if stored := scope.memory.get(own) or scope.memory.get(shared):
+                scope.count(reused=1)
+                return response_from_dict(json.loads(stored))
+            response: Response = self._ask(self._seeded(prompt, scope, own), options)
+            empty = not (response.text or response.tool_calls)
+            scope.memory.put(own if empty else shared, json.dumps(response_to_dict(response)))
+        scope.count(
+            calls=1,
+            prompt_tokens=response.usage.input_tokens or 0,
+            completion_tokens=response.usage.output_tokens or 0,
+            empty=empty,
+            cut=response.finish_reason == "length",
+        )
+        return response
+
+    def _seeded(self, request: Request, scope: Scope, call: str) -> Request:
+        """Greedy calls carry the inference seed. Each sampled call gets its own, so that repeats differ."""
+        if scope.seed is None or request.config.seed is not None:
+            return request
+        if isinstance(self.engine, str) and "seed" not in self.supported_params:
+            return request
+        seed = scope.seed if request.config.temperature == 0 else int(call[:7], 16)
+        return replace(request, config=replace(request.config, seed=seed))
+
+    def _ask(self, prompt: Any, options: dict[str, Any]) -> Any:
+        try:
+            return self._send(prompt, options)
+        except ContextWindowExceededError:
+            raise  # the caller may be able to ask a shorter question
+        except dspy.LMError as error:
+            raise stop_for(error, self.kwargs.get("api_key")) from None
+
+    def _send(self, prompt: Any, options: dict[str, Any]) -> Any:
+        return super().__call__(prompt, **options)
+
+
+def identity(lm: Any) -> list[Any]:
+    """Who answers: two LMs share replies only if this and the request are the same."""
+    settings = {name: value for name, value in lm.kwargs.items() if name not in ("api_key", "timeout")}
+    engine = lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", type(lm.engine).__name__)
+    return [lm.model, lm.model_type, engine, settings]
+
+
+def is_deterministic(lm: Any) -> bool:
+    """Whether asking again at temperature 0 tells nothing new. Servers vary under load, so they never qualify."""
+    return getattr(getattr(lm, "engine", None), "deterministic", False)
+
+
+def managed(lm: Any) -> Any:
+    """The same model, with its calls on the managed path. The LM given is left as it is."""
+    if not isinstance(lm, dspy.BaseLM) or isinstance(lm, Managed):
+        return lm
+    twin = copy.copy(lm)
+    twin.__class__ = _managed_class(type(lm))
+    return twin
+
+
+@functools.cache
+def _managed_class(cls: type) -> Any:
+    return type(cls.__name__, (Managed, cls), {})

@@ -1,0 +1,33 @@
+"""Failures that must never become a score.
+
+They derive from `BaseException`, as `KeyboardInterrupt` does, because `dspy.Evaluate` and DSPy's optimizers score
+any ordinary exception as 0 and carry on.
+"""
+
+import os
+
+import dspy
+from dspy.utils.exceptions import ContextWindowExceededError, is_retryable_lm_error
+
+
+class RunStopped(BaseException):
+    """The model could not be asked, so nothing is known about the agent."""
+
+
+class Outage(RunStopped):
+    """The server failed for longer than the retries last. Running again resumes."""
+
+
+class SetupError(RunStopped):
+    """The server refuses the request as it is configured. Running again unchanged would fail again."""
+
+
+def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:
+    """The failure in one paragraph, without any key that the provider may have quoted."""
+    message = str(error.message).partition("\n\n")[0]
+    for secret in (key, *(value for name, value in os.environ.items() if name.endswith("_KEY"))):
+        if isinstance(secret, str) and len(secret) >= 8:
+            message = message.replace(secret, "[key]")
+    if isinstance(error, ContextWindowExceededError):
+        return SetupError(f"A prompt does not fit the model's context; give the model a larger one. {message}")
+    return (Outage if is_retryable_lm_error(error) else SetupError)(message)

@@ -1,0 +1,49 @@
+"""What an episode leaves behind."""
+
+import threading
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Step(BaseModel, frozen=True):
+    scene: str  # what the environment showed before the action
+    action: str
+    carrying: str = ""
+    pose: str = ""
+    summary: str = ""
+    plan: str = ""  # SPA's plan, or RobustCoT's reasoning
+    reward: float = 0.0
+    parse_failed: bool = False
+    blocked: bool = False
+
+
+class Trajectory(BaseModel, frozen=True):
+    env: str
+    seed: int
+    mission: str
+    steps: tuple[Step, ...]
+    ending: Literal["terminated", "truncated", "step_cap", "gave_up"]
+
+    @property
+    def total_reward(self) -> float:
+        return sum(step.reward for step in self.steps)
+
+
+_ADDING = threading.Lock()
+
+
+class Usage(BaseModel):
+    """Tokens, empty and cut replies are those of the calls that a model answered."""
+
+    calls: int = 0
+    reused: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    empty: int = 0
+    cut: int = 0
+
+    def add(self, **counts: int) -> None:
+        with _ADDING:
+            for name, count in counts.items():
+                self.__dict__[name] += count

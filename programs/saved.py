@@ -1,0 +1,33 @@
+"""Saved agents: the JSON file that DSPy's `save` writes, which also says which agent it holds."""
+
+import json
+from pathlib import Path
+
+from .agent import Agent
+from .robust_cot import RobustCoT
+from .spa import SPA
+
+AGENTS = {agent.name: agent for agent in (SPA, RobustCoT)}
+MAX_BYTES = 20_000_000
+
+
+def load_agent(path: str | Path) -> Agent:
+    """Rebuild whichever agent a file holds. The file never chooses a model or a server."""
+    path = Path(path)
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, which no saved program is.")
+    try:
+        state = json.loads(path.read_bytes())
+        agent = AGENTS[state["rapoa"]["agent"]]()
+        for name, _ in agent.named_predictors():
+            saved = state[name]
+            if not isinstance(saved["signature"]["instructions"], str):
+                raise TypeError(f"the {name}'s instructions are not text")
+            state[name] = {"signature": saved["signature"], "demos": [dict(d) for d in saved["demos"]], "lm": None}
+        agent.load_state(state)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(
+            f"{path} cannot be loaded: {cause}. Give a file written by `rapoa optimize` or by an agent's `save`."
+        ) from None
+    return agent
