@@ -1,0 +1,10 @@
+"""Teleprompters, and what they share: rollouts, the budget and events."""
+
+from .candidates import Candidate, Proposal
+from .evaluation import Evaluation, evaluate
+from .evidence import Evidence
+from .rapoa import RAPOA
+from .rollouts import Rollout
+from .settings import Settings
+
+__all__ = ["RAPOA", "Candidate", "Evaluation", "Evidence", "Proposal", "Rollout", "Settings", "evaluate"]

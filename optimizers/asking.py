@@ -1,0 +1,68 @@
+"""How the analyzer and the mutator are asked: each with its own model, and again with less if that overflows."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dspy
+from dspy.utils.exceptions import ContextWindowExceededError
+
+from ..envs import TextEnv, make
+from ..programs import LeanAdapter
+from ..programs.calls import managed
+from ..prompts import load, world_rules
+from .events import Noted, emit
+from .evidence import Evidence
+
+TEMPERATURE = 0.7
+SMALLEST_SHARE = 1 / 128
+
+
+class Role(dspy.Module):
+    """A signature, the prompt file that instructs it, and the model that plays it."""
+
+    def __init__(self, signature: Any, prompt: str, lm: dspy.BaseLM | None, max_tokens: int) -> None:
+        super().__init__()
+        self.role, self.max_tokens = prompt, max_tokens
+        self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
+        self.predict.lm = managed(lm)
+        if (lm or dspy.settings.lm) is None:
+            raise ValueError("No model is configured to propose edits. Call `dspy.configure(lm=connect(...))` first.")
+
+    def forward(
+        self, inputs: Callable[[float], Mapping[str, Any]], choices: Mapping[str, Sequence[str]] | None = None
+    ) -> dspy.Prediction:
+        """`inputs(share)` gives the question, with that share of its evidence."""
+        share = 1.0
+        while True:
+            # Servers count the reply's allowance against the context, so it shrinks too.
+            allowance = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
+            try:
+                with dspy.context(adapter=LeanAdapter(choices, temperature=TEMPERATURE, max_tokens=allowance)):
+                    reply = self.predict(**inputs(share))
+            except ContextWindowExceededError:
+                share /= 2
+                if share < SMALLEST_SHARE:
+                    raise
+            else:
+                if share < 1:
+                    emit(Noted(f"The {self.role} question overflowed the context, and was cut to {share:.0%}."))
+                return reply
+
+
+def game_of(evidence: Evidence) -> TextEnv | None:
+    """An instance of the environment to read constants from, if the program is an agent."""
+    trajectory = evidence.played[0].trajectory
+    return _game(trajectory.env) if trajectory else None
+
+
+def world_of(evidence: Evidence) -> str | None:
+    game = game_of(evidence)
+    return world_rules(game.game) if game else None
+
+
+def write_prompts(prompts: Mapping[str, str]) -> str:
+    return "\n".join(f"<{name}>\n{text}\n</{name}>" for name, text in prompts.items())
+
+
+_game = functools.cache(make)

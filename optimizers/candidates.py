@@ -1,0 +1,66 @@
+"""Prompts, proposed changes to them, and what became of those."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import dspy
+
+from ..programs import Usage
+
+Prompts = dict[str, str]  # predictor name -> instructions
+Verdict = Literal["open", "accepted", "rejected", "refused", "undecided"]
+
+
+class Proposal(dict[str, str]):
+    """The predictors that a candidate changes, and why. A proposer may yield any plain mapping instead."""
+
+    def __init__(self, changes: Mapping[str, str], notes: Mapping[str, str] | None = None, flaw: str = "") -> None:
+        super().__init__(changes)
+        self.notes = dict(notes or {})
+        self.flaw = flaw  # why it is not worth playing, if it is not
+
+
+@dataclass
+class Candidate:
+    """One entry of the lineage. "refused" means never played; "undecided", that the budget ended first."""
+
+    cycle: int
+    parent: Prompts
+    prompts: Prompts
+    notes: dict[str, str]
+    usage: Usage  # of proposing it
+    verdict: Verdict = "open"
+    reason: str = ""
+    number: int = 0  # its place in the lineage, from 1
+    statistics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def modules(self) -> list[str]:
+        return [name for name, text in self.prompts.items() if text != self.parent[name]]
+
+    @property
+    def diff(self) -> str:
+        return diff(self.parent, self.prompts)
+
+
+def prompts_of(program: dspy.Module) -> Prompts:
+    return {name: p.signature.instructions for name, p in program.named_predictors()}  # pyright: ignore
+
+
+def with_prompts(program: dspy.Module, prompts: Mapping[str, str]) -> dspy.Module:
+    copy = program.deepcopy()
+    for name, predictor in copy.named_predictors():
+        signature = predictor.signature
+        if signature is not None and signature.instructions != prompts[name]:
+            predictor.signature = signature.with_instructions(prompts[name])
+    return copy
+
+
+def diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    return "\n".join(
+        line
+        for name in old
+        for line in difflib.unified_diff(old[name].splitlines(), new[name].splitlines(), name, name, n=1, lineterm="")
+    )

@@ -1,0 +1,60 @@
+"""Plays a fixed program on fresh seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import dspy
+
+from ..programs import Usage
+from ..programs.calls import digest, is_deterministic
+from .candidates import prompts_of
+from .events import Finished, Started, emit
+from .rollouts import Metric, Rollout, Rollouts
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    passes: dict[int, list[Rollout]]  # for each inference seed, in the order of the examples
+    usage: Usage
+
+    @property
+    def rollouts(self) -> list[Rollout]:
+        return [rollout for rollouts in self.passes.values() for rollout in rollouts]
+
+    @property
+    def scores(self) -> list[float]:
+        """The mean for each example. Passes over one example are not independent, so intervals use these."""
+        return [fmean(rollout.score for rollout in same) for same in zip(*self.passes.values(), strict=True)]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {"success_rate": fmean(r.score > 0 for r in self.rollouts), "mean_return": fmean(self.scores)}
+
+
+def evaluate(
+    program: dspy.Module,
+    examples: Sequence[dspy.Example],
+    metric: Metric,
+    *,
+    inference_seeds: Sequence[int] = (2,),
+    num_threads: int | None = None,
+    label: str = "evaluation",
+) -> Evaluation:
+    """A server is asked at every step, since it may answer a repeat differently; the embedded model is not."""
+    reuse = all(is_deterministic(predictor.lm or dspy.settings.lm) for predictor in program.predictors())
+    passes, usage = {}, Usage()
+    for seed in inference_seeds:
+        with Rollouts(program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse) as rollouts:
+            prompts = prompts_of(rollouts.program)
+            if not passes:
+                about: dict[str, Any] = rollouts.describe(examples) | {"inference_seeds": list(inference_seeds)}
+                key = digest(rollouts.key, about, prompts, [example.toDict() for example in examples], label)
+                total = len(examples) * len(inference_seeds)
+                emit(Started("evaluate", key, about, rollouts.program, prompts, total, label=label))
+            passes[seed] = rollouts.play(prompts, examples)
+        usage.add(**rollouts.usage.model_dump())
+    result = Evaluation(passes, usage)
+    emit(Finished(result.rollouts[0].prompts, result.figures, usage))
+    return result

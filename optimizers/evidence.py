@@ -1,0 +1,94 @@
+"""What a proposer is given, and how episodes are written out for a model to read."""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import dspy
+
+from ..programs import Step
+from .candidates import Candidate
+from .rollouts import Rollout
+
+
+@dataclass
+class Evidence:
+    cycle: int
+    played: Sequence[Rollout]
+    size: int  # of a sample
+    modules: Sequence[str]  # the predictors that may be edited in this cycle
+    trainset: Sequence[dspy.Example]  # the examples that may be studied; none of them is used for a final decision
+    rng: random.Random
+    episodes: Sequence[Rollout] = field(init=False)  # the present sample of `played`
+
+    def __post_init__(self) -> None:
+        self.resample()
+
+    def resample(self) -> None:
+        self.episodes = self.rng.sample(self.played, min(self.size, len(self.played)))
+
+
+def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: bool = False) -> str:
+    """A heading and the steps. Past `chars`, steps are left out of the middle; `fold` leaves out repeated ones."""
+    head = f"{label}: score {rollout.score:.2f}"
+    if trajectory := rollout.trajectory:
+        head += f', mission "{trajectory.mission}", {len(trajectory.steps)} steps'
+        steps = [write_step(step) for step in trajectory.steps]
+    else:
+        head += f", example {_json(rollout.example.toDict())}"
+        steps = [
+            f"{call.predictor}\n  in: {_json(call.inputs)}\n  out: {_json(call.outputs)}" for call in rollout.trace
+        ]
+    if rollout.feedback:
+        head += f"\nFeedback: {rollout.feedback}"
+    turns: dict[str | int, list[int]] = {}
+    for index, step in enumerate(steps):
+        turns.setdefault(step if fold else index, []).append(index)
+    lines = [
+        f"{label}.S{first + 1} {steps[first]}" + (f"\n  [this step came {len(again) + 1} times]" if again else "")
+        for first, *again in turns.values()
+    ]
+    if chars is not None:
+        head = clip(head, chars // 2)
+        lines = _fit(lines, chars - len(head))
+    return "\n".join([head, *lines])
+
+
+def write_step(step: Step) -> str:
+    flags = " [parse failed]" * step.parse_failed + " [blocked]" * step.blocked
+    parts = {"scene": step.scene, "summary": step.summary, "plan": step.plan, "action": step.action + flags}
+    return step.pose + "".join(f"\n  {name}: {'; '.join(text.splitlines())}" for name, text in parts.items() if text)
+
+
+def write_lineage(lineage: Sequence[Candidate], chars: int = 300) -> str:
+    lines = []
+    for candidate in lineage:
+        changed = [line for line in candidate.diff.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
+        change = clip(candidate.notes.get("change") or " ".join(changed), chars)
+        lines.append(f"- {', '.join(candidate.modules)}: {change} ({candidate.verdict}. {candidate.reason})")
+    return "\n".join(lines) or "none"
+
+
+def clip(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[: chars // 2]} [...] {text[len(text) - chars // 2 :]}"
+
+
+def _fit(lines: list[str], chars: int) -> list[str]:
+    """Keep the opening and the end, two to one."""
+    total, kept = 0, []
+    for index in sorted(range(len(lines)), key=lambda i: min(i, 2 * (len(lines) - i))):
+        total += len(lines[index]) + 1
+        if total > chars and kept:
+            break
+        kept.append(index)
+    fitted = [clip(lines[index], chars) for index in sorted(kept)]
+    if len(kept) < len(lines):
+        fitted.insert(
+            sum(at == index for at, index in enumerate(sorted(kept))), f"[{len(lines) - len(kept)} steps left out]"
+        )
+    return fitted
+
+
+def _json(values: object) -> str:
+    return json.dumps(values, ensure_ascii=False, default=str)

@@ -1,0 +1,151 @@
+"""The teleprompter."""
+
+import copy
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from ..programs import Usage
+from ..programs.calls import digest
+from .candidates import Candidate, Prompts, prompts_of, with_prompts
+from .coach import Coach
+from .events import CycleBegan, Finished, Started, emit
+from .evidence import Evidence
+from .paper import Paper
+from .protocol import Protocol
+from .race import Race, race_width
+from .reflection import Reflection
+from .rollouts import Metric, Rollouts
+from .settings import Settings
+
+Proposer = Callable[[Prompts, Evidence, Sequence[Candidate]], Iterable[Mapping[str, str]]]
+PARTS = {"paper": (Paper, Reflection), "race": (Race, Coach)}
+SHORTEST = 50  # characters; no edit may cut a prompt down to fewer
+
+
+class RAPOA(Teleprompter):
+    """Lets a program play, reads what happened, edits its prompts and keeps the edits that raise the metric.
+
+    `settings` are the fields of `Settings`: `protocol`, `threshold`, `cycles`, `max_episodes`, `seed`, `num_threads`
+    and more. After `compile`, `lineage` holds every candidate and `usage` counts the model calls.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        *,
+        proposer: Proposer | None = None,
+        analyzer_lm: dspy.BaseLM | None = None,
+        mutator_lm: dspy.BaseLM | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        self.metric, self.proposer, self.settings = metric, proposer, Settings.checked(settings)
+        self.lms = {"analyzer": analyzer_lm, "mutator": mutator_lm}
+        self.lineage: list[Candidate] = []
+        self.usage = Usage()
+
+    def compile(
+        self,
+        student: dspy.Module,
+        *,
+        trainset: list[dspy.Example],
+        teacher: dspy.Module | None = None,
+        valset: list[dspy.Example] | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """A copy of the student with better prompts. A `valset` is the paper's pool T, or confirms the race."""
+        if teacher is not None or kwargs:
+            raise ValueError(f"RAPOA.compile takes no {next(iter(kwargs), 'teacher')}.")
+        with self._rollouts(student) as rollouts:
+            protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
+            for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
+                evidence = protocol.play(cycle)
+                if evidence is None:
+                    break
+                emit(CycleBegan(cycle))
+                lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
+                protocol.gate(_candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
+            prompts = protocol.finish()
+
+        accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
+        figures = {"episodes": rollouts.played, "candidates": len(self.lineage), "accepted": accepted}
+        emit(Finished(prompts, protocol.figures | figures, self.usage))
+        student = copy.copy(student)
+        student._compiled = False
+        compiled = with_prompts(student, prompts)
+        compiled._compiled = True
+        return compiled
+
+    def _rollouts(self, student: dspy.Module) -> Rollouts:
+        settings = self.settings
+        return Rollouts(
+            student,
+            self.metric,
+            num_threads=settings.num_threads or (20 if settings.protocol == "paper" else race_width(settings) + 8),
+            budget=settings.limits[1],
+            inference_seed=settings.inference_seed,
+            reuse=settings.reuse,
+            failure_score=settings.failure_score,
+        )
+
+    def _begin(
+        self, rollouts: Rollouts, trainset: list[dspy.Example], valset: list[dspy.Example]
+    ) -> tuple[Protocol, Proposer]:
+        """Check everything that can be checked for free, and announce the run."""
+        settings, start = self.settings, prompts_of(rollouts.program)
+        if not start:
+            raise ValueError("The program has no predictor, and so no prompt to improve.")
+        if settings.modules not in ("both", "random", *start):
+            raise ValueError(f"modules must be both, random or one of {', '.join(start)}, not {settings.modules!r}.")
+        seen = {digest(example.inputs().toDict()) for example in trainset}
+        if any(digest(example.inputs().toDict()) in seen for example in valset):
+            raise ValueError("The valset shares examples with the trainset. Keep them apart, or give no valset.")
+        protocol_type, proposer_type = PARTS[settings.protocol]
+        protocol = protocol_type(rollouts, settings, trainset, valset)
+        protocol.reentrant = self.proposer is None
+        proposer = self.proposer or proposer_type(rollouts, settings, self.lms)
+        self.lineage, self.usage = protocol.lineage, rollouts.usage
+
+        helpers = {} if self.proposer else {role: lm or dspy.settings.lm for role, lm in self.lms.items()}
+        about = rollouts.describe(trainset, helpers) | settings.model_dump()
+        about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
+        fixed = about | dict.fromkeys(("num_threads", "cycles", "max_episodes", "examples"))  # these may be raised
+        key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
+        emit(Started("optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0]))
+        return protocol, proposer
+
+
+def _candidates(
+    propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts
+) -> Iterator[Candidate]:
+    """Draw from the proposer one at a time, with its model calls counted and journalled."""
+    scope = rollouts.scope("propose", evidence.cycle, parent)
+    with rollouts.within(scope):
+        proposals = iter(propose(dict(parent), evidence, lineage))
+    while True:
+        with rollouts.within(scope):
+            changes = next(proposals, None)
+        if changes is None:
+            return
+        if unknown := changes.keys() - parent.keys():
+            raise ValueError(f"The proposer changed {min(unknown)!r}; the program has only {', '.join(parent)}.")
+        prompts = parent | {name: inspect.cleandoc(text) for name, text in changes.items()}  # as DSPy stores them
+        candidate = Candidate(evidence.cycle, parent, prompts, getattr(changes, "notes", {}), scope.usage)
+        scope.usage = Usage()
+        if flaw := getattr(changes, "flaw", "") or _flaw(candidate, evidence.modules):
+            candidate.verdict, candidate.reason = "refused", flaw
+        yield candidate
+
+
+def _flaw(candidate: Candidate, editable: Sequence[str]) -> str:
+    for name in candidate.modules:
+        if name not in editable:
+            return f"It changes the {name}, which may not be edited."
+        if len(candidate.prompts[name].strip()) < min(SHORTEST, len(candidate.parent[name])):
+            return "The prompt is empty, or nearly so."
+    return "" if candidate.modules else "It changes nothing."

@@ -1,0 +1,73 @@
+"""RAPOA's settings, declared once: the constructor, config files, flags and MLflow all use these names."""
+
+import difflib
+import math
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+PAPER_ONLY = ("rule", "pressure", "bag_size", "analyzed", "pool_size")
+RACE_ONLY = ("width", "max_growth")
+
+
+class Settings(BaseModel, extra="forbid", frozen=True):
+    protocol: Literal["race", "paper"] = "race"
+    threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always
+    cycles: int | None = Field(None, ge=0)  # calls of the proposer
+    max_episodes: int | None = Field(None, ge=1)  # calls of the program
+    modules: str = "both"  # what may be edited: "both" (all), "random" (one drawn each cycle) or a predictor's name
+    seed: int = 0
+    inference_seed: int = 1
+    num_threads: int | None = Field(None, ge=1, le=1024)  # changes the speed, never the result
+    reuse: bool = True  # whether an exact repeat at temperature 0 is answered from memory
+    failure_score: float = 0.0  # of a call in which DSPy could not parse a reply
+    analyzer_tokens: int = Field(32768, ge=1)
+    mutator_tokens: int = Field(8192, ge=1)
+    evidence_chars: int | None = Field(None, ge=200)  # the most episode text in one question to the analyzer
+
+    rule: Literal["mean", "wilcoxon"] = "mean"
+    pressure: Literal["hsp", "lsp"] = "hsp"
+    bag_size: int = Field(18, ge=1)
+    analyzed: int = Field(6, ge=1)
+    pool_size: int = Field(20, ge=0)
+
+    width: int | None = Field(None, ge=1, le=1024)  # episodes under way at once
+    max_growth: int = Field(4000, ge=0)  # characters that a prompt may gain over its start
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_case(cls, values: Any) -> Any:
+        named = ("protocol", "rule", "pressure")
+        return {k: v.strip().lower() if k in named and isinstance(v, str) else v for k, v in values.items()}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if math.isnan(self.threshold):
+            raise ValueError("threshold must be a number")
+        other, foreign = ("paper", PAPER_ONLY) if self.protocol == "race" else ("race", RACE_ONLY)
+        for name in foreign:
+            if getattr(self, name) != Settings.model_fields[name].default:
+                raise ValueError(f"{name} belongs to the {other} protocol; remove it, or choose that protocol")
+        if self.analyzed > self.bag_size:
+            raise ValueError(f"analyzed ({self.analyzed}) cannot exceed bag_size ({self.bag_size})")
+        return self
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        """Validate, or raise a `ValueError` that names the first fault in a sentence."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as failure:
+            error = failure.errors(include_url=False)[0]
+        name = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            (nearest,) = difflib.get_close_matches(str(error["loc"][-1]), cls.model_fields, n=1, cutoff=0)
+            raise ValueError(f"Unknown setting {name!r}. The nearest is {nearest!r}.")
+        raise ValueError(f"Bad setting{f' {name}' if name else ''}: {error['msg'].removeprefix('Value error, ')}.")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The most cycles and the most episodes. A protocol's own default holds only if neither is given."""
+        if self.cycles is None and self.max_episodes is None:
+            return (20, math.inf) if self.protocol == "paper" else (math.inf, 400)
+        return math.inf if self.cycles is None else self.cycles, self.max_episodes or math.inf
