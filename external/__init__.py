@@ -1,0 +1,7 @@
+"""Whatever lives outside this library: model servers, the embedded model, the journal and MLflow."""
+
+from . import quiet as quiet  # first, so that the libraries below are imported with their telemetry off
+from .models import connect
+from .tracking import track
+
+__all__ = ["connect", "track"]

@@ -1,0 +1,116 @@
+"""The process that runs the embedded model: JSON lines in, JSON lines out, until its input closes.
+
+It is a process of its own because OpenVINO holds Python's global lock for a whole step, which can last seconds.
+It imports nothing of ours, and so starts quickly.
+"""
+
+import json
+import os
+import queue
+import re
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import openvino_genai
+
+genai: Any = openvino_genai
+# Integer arithmetic on the 8-bit weights, which OpenVINO uses only at this precision, beats bfloat16.
+PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
+MOST_RUNNING = 24  # more would only crowd cached prompts out of memory
+
+
+@dataclass
+class Job:
+    id: int
+    prefix: int  # stands for the system prompt
+    tokens: Any
+    config: Any
+    handle: Any = None
+
+
+class Worker:
+    def __init__(self, folder: str, context: int, output: Any) -> None:
+        scheduler = genai.SchedulerConfig()
+        scheduler.cache_size, scheduler.max_num_batched_tokens, scheduler.enable_prefix_caching = 1, 256, True
+        self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", PROPERTIES)
+        self.tokenizer = self.pipeline.get_tokenizer()
+        # A template that prints today's date would give other replies tomorrow.
+        self.template = re.sub(r"strftime_now\([^)]*\)", '"01 July 2025"', self.tokenizer.chat_template)
+        self.context, self.output = context, output
+        self.waiting: list[Job] = []
+        self.running: list[Job] = []
+        self.cached: set[int] = set()
+
+    def accept(self, request: dict[str, Any]) -> None:
+        messages = request["messages"]
+        text = self.tokenizer.apply_chat_template(
+            messages, True, self.template, extra_context={"enable_thinking": False}
+        )
+        tokens = self.tokenizer.encode(text, add_special_tokens=False).input_ids
+        if (room := self.context - tokens.shape[1]) < 64:
+            return self.answer(request["id"], overflow=f"The prompt has {tokens.shape[1]} tokens, of {self.context}.")
+        config = self.pipeline.get_config()
+        config.max_new_tokens = min(request["max_tokens"] or room, room)
+        config.stop_strings = set(request["stop"])
+        for name, value in request["sampling"].items():
+            setattr(config, name, value)
+        if request["pattern"]:
+            config.structured_output_config = genai.StructuredOutputConfig(regex=request["pattern"])
+        config.validate()
+        self.waiting.append(Job(request["id"], hash(str(messages[0])), tokens, config))
+
+    def step(self) -> None:
+        # Requests that start together would each compute a new system prompt, so one goes ahead of the others.
+        for job in list(self.waiting):
+            first = all(other.prefix != job.prefix for other in self.running)
+            if len(self.running) < MOST_RUNNING and (first or job.prefix in self.cached):
+                job.handle = self.pipeline.add_request(job.id, job.tokens, job.config)
+                self.waiting.remove(job)
+                self.running.append(job)
+        self.pipeline.step()
+        for job in list(self.running):
+            if job.handle.can_read():
+                self.cached.add(job.prefix)
+            if (status := job.handle.get_status().name) == "RUNNING":
+                continue
+            self.running.remove(job)
+            if status == "IGNORED":
+                self.answer(job.id, overflow="The request does not fit the model's memory.")
+            else:
+                made = job.handle.read_all()[0].generated_ids
+                cut = len(made) >= job.config.max_new_tokens
+                self.answer(job.id, text=self.tokenizer.decode(made), cut=cut, tokens=(job.tokens.shape[1], len(made)))
+
+    def answer(self, request_id: int, **fields: Any) -> None:
+        print(json.dumps({"id": request_id, **fields}), file=self.output, flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    output = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever OpenVINO prints must not pass for a reply
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            requests.put(line)
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    worker = Worker(sys.argv[1], int(sys.argv[2]), output)
+    worker.answer(-1)
+    while True:
+        while not (requests.empty() and (worker.waiting or worker.running)):
+            request = json.loads(requests.get())
+            try:
+                worker.accept(request)
+            except (RuntimeError, TypeError) as error:
+                worker.answer(request["id"], refusal=str(error))
+        worker.step()
+
+
+if __name__ == "__main__":
+    main()

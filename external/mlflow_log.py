@@ -1,0 +1,190 @@
+"""Events as MLflow runs: one for an optimization or an evaluation, a child for each candidate, a trace per episode.
+
+Everything is found again by a key that a replay reproduces, so a resumed run adds no duplicates.
+"""
+
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag, Span
+from mlflow.tracing.client import TracingClient
+
+from ..optimizers import Rollout
+from ..optimizers.candidates import diff
+from ..optimizers.events import Best, CycleBegan, Event, Finished, Judged, Noted, Played, Started
+from ..programs import Usage
+from ..programs.calls import digest
+from .store import open_experiment
+
+KEY, COMPLETE = "rapoa.key", "rapoa.logged"
+BATCH = 100  # traces in one request, which is the most that MLflow links at once
+
+
+class RunLog:
+    def __init__(self, uri: str, folder_id: str | None, name: str, started: Started) -> None:
+        self.client, self.experiment = open_experiment(uri)
+        self.tracing, self.started = TracingClient(uri), started
+        self.key = digest(folder_id, started.key)
+        found = self._search(f"tags.`{KEY}` = '{self.key}'")
+        self.id = found[0].info.run_id if found else self._create(f"{name} {started.label}".strip(), self.key, {})
+        children = self._search(f"tags.`mlflow.parentRunId` = '{self.id}'") if found else []
+        self.children = {run.data.tags.get(KEY): run.info.run_id for run in children}
+        self.logged = {run.data.tags.get(COMPLETE) for run in children}
+        self.steps = {m.step for m in self.client.get_metric_history(self.id, "best_score")} if found else set()
+        self.resumed, self.cycle, self.score = bool(found), 0, None
+        self.pending: list[Rollout] = []
+        self.rows: list[dict[str, Any]] = []
+        self.notes: list[str] = []
+
+        known = found[0].data.params if found else {}
+        params = [Param(_name(key), str(value)) for key, value in started.settings.items() if _name(key) not in known]
+        # A parameter cannot change, so what a resumed run has raised is shown as a tag.
+        changed = {_name(k): str(v) for k, v in started.settings.items() if known.get(_name(k), str(v)) != str(v)}
+        tags = [RunTag(key, value) for key, value in ({"rapoa.kind": started.kind} | changed).items()]
+        self.client.log_batch(self.id, params=params, tags=tags)
+        self.client.update_run(self.id, "RUNNING")
+        self._texts(self.id, {f"start/{name}.txt": text for name, text in started.prompts.items()})
+
+    def log(self, event: Event) -> None:
+        match event:
+            case Played(rollout):
+                self.pending.append(rollout)
+                self.rows.append(self._row(rollout))
+                if len(self.pending) == BATCH:
+                    self.flush()
+            case CycleBegan(cycle):
+                self._progress()
+                self.cycle = cycle
+            case Best(_, score):
+                self.score = score
+            case Noted(text):
+                self.notes.append(text)
+            case Judged():
+                self._candidate(event)
+            case Finished(prompts, figures, usage):
+                self._progress()
+                self._metrics(self.id, figures | usage.model_dump(), once=self.resumed)
+                if self.started.kind == "optimize":
+                    texts = {f"result/{name}.txt": text for name, text in prompts.items()}
+                    self._texts(self.id, texts | {"diff.txt": diff(self.started.prompts, prompts)})
+                self.end("FINISHED")
+
+    def end(self, status: str) -> None:
+        self.flush()
+        self._table(self.id, self.rows)
+        if self.notes:
+            self._texts(self.id, {"notes.txt": "\n".join(self.notes)})
+        self.client.set_terminated(self.id, status)
+
+    def flush(self) -> None:
+        rollouts, self.pending = list({rollout.key: rollout for rollout in self.pending}.values()), []
+        if rollouts:
+            self.tracing.log_spans(self.experiment, [self._span(rollout) for rollout in rollouts])
+            self._link(self.id, rollouts)
+
+    def _candidate(self, event: Judged) -> None:
+        candidate, rollouts = event.candidate, event.rollouts
+        key = digest(self.key, candidate.number, candidate.prompts)
+        state = digest(key, candidate.verdict, candidate.reason)
+        if state in self.logged:
+            return
+        again = key in self.children
+        if not again:
+            name = f"candidate {candidate.number}: {', '.join(candidate.modules) or 'no change'}"
+            self.children[key] = self._create(name, key, {"mlflow.parentRunId": self.id})
+        run = self.children[key]
+        texts = {f"prompts/{name}.txt": text for name, text in candidate.prompts.items()}
+        diagnosis = "\n".join(f"{part}: {text}" for part, text in candidate.notes.items())
+        self._texts(run, texts | {"diff.txt": candidate.diff, "diagnosis.txt": diagnosis})
+        figures = candidate.statistics | {f"proposal_{name}": n for name, n in candidate.usage.model_dump().items()}
+        if rollouts:
+            self.flush()
+            self._link(run, rollouts)
+            self._table(run, [self._row(rollout) for rollout in rollouts])
+            figures |= {name: sum(getattr(r.usage, name) for r in rollouts) for name in Usage.model_fields}
+            figures["mean_score"] = fmean(rollout.score for rollout in rollouts)
+        self._metrics(run, figures, once=again)
+        self.client.set_terminated(run)
+        tags = {"verdict": candidate.verdict, "reason": candidate.reason, "module": ", ".join(candidate.modules)}
+        tags |= {"cycle": str(candidate.cycle), "change": candidate.notes.get("change", "")[:1000], COMPLETE: state}
+        self.client.log_batch(run, tags=[RunTag(name, text) for name, text in tags.items()])
+
+    def _span(self, rollout: Rollout) -> Span:
+        trace_id, now = self._trace_id(rollout), time.time_ns()
+        inputs = rollout.example.toDict()
+        outputs: dict[str, Any] = {"score": rollout.score}
+        if rollout.feedback:
+            outputs["feedback"] = rollout.feedback
+        if trajectory := rollout.trajectory:
+            inputs["mission"], outputs["ending"] = trajectory.mission, trajectory.ending
+            steps = [step.model_dump(exclude_defaults=True) for step in trajectory.steps]
+        else:
+            steps = [call._asdict() for call in rollout.trace]
+        attributes = {
+            "mlflow.traceRequestId": trace_id,
+            "mlflow.spanType": "AGENT",
+            "mlflow.spanInputs": inputs,
+            "mlflow.spanOutputs": outputs | {f"step {number}": step for number, step in enumerate(steps, 1)},
+            "prompts": rollout.prompts,
+        }
+        return Span.from_dict(
+            {
+                "name": f"seed {trajectory.seed}" if trajectory else "example",
+                "trace_id": trace_id,
+                "span_id": trace_id[-16:],
+                "parent_span_id": None,
+                "start_time_unix_nano": now - int(rollout.seconds * 1e9),
+                "end_time_unix_nano": now,
+                "status": {"code": "STATUS_CODE_OK"},
+                "attributes": {name: json.dumps(value, default=str) for name, value in attributes.items()},
+                "events": [],
+            }
+        )
+
+    def _row(self, rollout: Rollout) -> dict[str, Any]:
+        row = {"score": rollout.score, "trace": self._trace_id(rollout), **rollout.usage.model_dump()}
+        if trajectory := rollout.trajectory:
+            return {"seed": trajectory.seed, "mission": trajectory.mission, "steps": len(trajectory.steps)} | row
+        return {"example": str(rollout.example.toDict())[:200]} | row
+
+    def _trace_id(self, rollout: Rollout) -> str:
+        return f"tr-{digest(self.key, rollout.key)}"
+
+    def _link(self, run: str, rollouts: Sequence[Rollout]) -> None:
+        for at in range(0, len(rollouts), BATCH):
+            self.client.link_traces_to_run([self._trace_id(rollout) for rollout in rollouts[at : at + BATCH]], run)
+
+    def _progress(self) -> None:
+        if self.score is not None and self.cycle not in self.steps:
+            self.client.log_metric(self.id, "best_score", self.score, step=self.cycle)
+
+    def _metrics(self, run: str, figures: Mapping[str, float], once: bool) -> None:
+        known = self.client.get_run(run).data.metrics if once else {}
+        now = int(time.time() * 1000)
+        self.client.log_batch(run, [Metric(k, float(v), now, 0) for k, v in figures.items() if known.get(k) != v])
+
+    def _table(self, run: str, rows: Sequence[dict[str, Any]]) -> None:
+        """As `log_table` would write it, except that it replaces an earlier table instead of appending to it."""
+        if rows:
+            table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
+            self._texts(run, {"episodes.json": json.dumps(table)})
+            self.client.set_tag(run, "mlflow.loggedArtifacts", '[{"path": "episodes.json", "type": "table"}]')
+
+    def _texts(self, run: str, texts: Mapping[str, str]) -> None:
+        for path, text in texts.items():
+            self.client.log_text(run, text, _name(path))
+
+    def _create(self, name: str, key: str, tags: dict[str, str]) -> str:
+        return self.client.create_run(self.experiment, tags=tags | {KEY: key}, run_name=name).info.run_id
+
+    def _search(self, condition: str) -> list[Any]:
+        return self.client.search_runs([self.experiment], condition, max_results=50000)
+
+
+def _name(text: str) -> str:
+    """Predictor names such as `steps[0]` hold characters that MLflow's keys may not."""
+    return re.sub(r"[^\w\-. /]", "_", text)

@@ -1,0 +1,44 @@
+"""Where MLflow's store is, and how to open it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+SQLITE = "sqlite:///"
+
+
+def tracking_uri() -> str:
+    """`MLFLOW_TRACKING_URI`, or else `runs/mlflow.db` below the working directory."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or f"{SQLITE}runs/mlflow.db"
+    if uri.startswith(SQLITE):
+        return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).resolve()}"
+    if not uri.startswith(("http://", "https://", "postgresql", "mysql", "mssql", "databricks")):
+        raise ValueError(
+            "MLFLOW_TRACKING_URI names neither a database nor a server, and MLflow no longer keeps runs in plain "
+            "folders. Write it like sqlite:///runs/mlflow.db or http://127.0.0.1:5000, or unset it."
+        )
+    return uri
+
+
+def database_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
+
+
+def open_experiment(uri: str) -> tuple[Any, str]:
+    """A client, and the id of the experiment that `MLFLOW_EXPERIMENT_NAME` names (by default, `rapoa`)."""
+    import mlflow
+
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "rapoa"
+
+    def find_or_create(artifacts: str | None) -> tuple[Any, str]:
+        client = mlflow.MlflowClient(uri)
+        found = client.get_experiment_by_name(name)
+        return client, found.experiment_id if found else client.create_experiment(name, artifacts)
+
+    if (file := database_file(uri)) is None:
+        return find_or_create(None)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):  # two processes that create the tables at once break each other's
+        return find_or_create((file.parent / "artifacts").as_uri())

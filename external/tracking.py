@@ -1,0 +1,129 @@
+"""`track`: the journal, the best program so far and MLflow, for everything that runs inside one block."""
+
+import logging
+import os
+import queue
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dspy
+from filelock import FileLock, Timeout
+
+from ..optimizers.candidates import Prompts, with_prompts
+from ..optimizers.events import Best, Event, Finished, Started, listening
+from ..programs import Outage
+from .journal import Journal
+from .store import tracking_uri
+
+log = logging.getLogger("rapoa")
+
+FLUSH_SECONDS = 10  # how long an episode may wait for others to be logged with
+REST_SECONDS = 60  # how long MLflow is left alone after a failure
+GIVE_UP_SECONDS = 30  # how long the end of a block waits for an MLflow that makes no progress
+
+
+@contextmanager
+def track(folder: str | Path) -> Iterator[Path]:
+    """Journal every model call in `folder`, and log every run to MLflow. Running the block again resumes it."""
+    folder, uri = Path(folder).expanduser().resolve(), tracking_uri()
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise ValueError(f"{folder} is in use by another run. Wait for it, or choose another folder.") from None
+        journal = stack.enter_context(closing(Journal(folder / "journal.db")))
+        recorder = stack.enter_context(closing(Recorder(uri, journal.id, folder.name)))
+        stack.enter_context(listening(recorder.hear, rapoa_journal=journal))
+        stack.enter_context(listening(Keeper(folder / "program.json").hear))
+        yield folder
+
+
+class Keeper:
+    """Keeps the best program so far on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._program: dspy.Module | None = None
+        self._saved: Prompts | None = None
+
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._program = event.program if event.kind == "optimize" else None
+            self._saved = event.prompts if self.path.exists() else None  # a replay must not put the start back
+        if self._program is not None and (
+            isinstance(event, Finished) or (isinstance(event, Started | Best) and event.prompts != self._saved)
+        ):
+            program, unfinished = with_prompts(self._program, event.prompts), self.path.with_name(".program.json")
+            program.set_lm(None)
+            try:
+                program.save(unfinished)
+                unfinished.replace(self.path)
+            except (OSError, RuntimeError) as error:  # DSPy wraps a failed write in the latter
+                raise Outage(f"{self.path} cannot be written. {error}") from None
+            self._saved = event.prompts
+
+
+class Recorder:
+    """Feeds MLflow from a thread of its own, so that tracking can neither stall nor end a run."""
+
+    def __init__(self, uri: str, folder_id: str | None, name: str) -> None:
+        self._where = uri, folder_id, name
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._started: Started | None = None
+        self._run: Any = None
+        self._rest_until, self._last_progress = 0.0, time.monotonic()
+        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
+        self._thread.start()
+
+    def hear(self, event: Event) -> None:
+        self._events.put(event)
+
+    def close(self) -> None:
+        self._events.put(None)
+        self._last_progress = time.monotonic()
+        while self._thread.is_alive() and time.monotonic() < self._last_progress + GIVE_UP_SECONDS:
+            self._thread.join(0.5)
+        if self._thread.is_alive():
+            log.warning("MLflow does not answer. Run the same job again later: it replays for free and fills the gaps.")
+
+    def _work(self) -> None:
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its default retries for minutes
+        flushed = time.monotonic()
+        while True:
+            try:
+                event = self._events.get(timeout=FLUSH_SECONDS)
+            except queue.Empty:
+                pass
+            else:
+                if event is None or isinstance(event, Started):
+                    self._attempt(lambda run: run.end("KILLED"))
+                    self._started, self._run = event, None
+                if event is None:
+                    return
+                self._attempt(lambda run, event=event: run.log(event))
+                if isinstance(event, Finished):
+                    self._started = self._run = None
+            if time.monotonic() > flushed + FLUSH_SECONDS:
+                self._attempt(lambda run: run.flush())
+                flushed = time.monotonic()
+            self._last_progress = time.monotonic()
+
+    def _attempt(self, action: Any) -> None:
+        if self._started is None or time.monotonic() < self._rest_until:
+            return
+        try:
+            from .mlflow_log import RunLog
+
+            logging.getLogger("mlflow").setLevel(logging.WARNING)
+            self._run = self._run or RunLog(*self._where, self._started)
+            action(self._run)
+        except Exception as error:
+            self._rest_until = time.monotonic() + REST_SECONDS
+            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:300]
+            log.warning("MLflow failed, and the run goes on without it; running it again fills the gaps. %s", cause)
