@@ -1,0 +1,87 @@
+"""A scripted stand-in for a model, for benchmarks and tests. It plays BabyAI's `goto` as well as its prompts allow.
+
+It knows a few lessons. Each takes effect when its sentence is in the prompt; as analyzer and mutator it offers them at
+random among idle and harmful ones. Like a real model at temperature 0, its slips are a fixed function of the request.
+"""
+
+import random
+import re
+from collections.abc import Callable
+
+from dspy import lm15
+
+HELPFUL = {
+    "descriptor": ["Admit when the target is unseen.", "Copy positions exactly."],
+    "actor": ["Keep turning one way while searching.", "Turn when the target is level.", "Close the gap ahead first."],
+}
+HARMFUL, IDLE = "Trust your instinct, note {}.", "Stay attentive, note {}."
+HELPFUL_SHARE, HARMFUL_SHARE = 0.25, 0.3
+MOVES = ("turn left", "turn right", "go forward")
+
+
+def reply(system: str, question: str, seed: int | None = None, new_plans: bool = False) -> str:
+    """With `new_plans`, the actor never repeats a plan word for word, so none of its requests repeats."""
+    rng = random.Random(f"{system} {question} {seed}")
+    if "NEW PROMPT:" in system or "REPLACES:" in system:
+        module = _field(question, "Module").split()[0]
+        draw = rng.random()
+        rule = (HARMFUL if draw > 1 - HARMFUL_SHARE else IDLE).format(rng.randrange(10**6))
+        rule = rng.choice(HELPFUL.get(module, HELPFUL["actor"])) if draw < HELPFUL_SHARE else rule
+        if "REPLACES:" in system:
+            return f"RULE: {rule}\nREPLACES: none"
+        prompt = question.partition("<prompt>\n")[2].partition("\n</prompt>")[0]
+        return f"SECTION: end\nCHANGE: {rule}\nPRINCIPLE: care\nCONFLICT: none\nNEW PROMPT: {prompt}\n{rule}"
+    if "MISTAKE:" in system:
+        return "MISTAKE: It wandered.\nMODULE: " + rng.choice(re.findall(r"(\S+) \(reads", question))
+    if "KIND:" in system:
+        first, second, third = rng.choices(_field(question, "Editable modules").split(", "), k=3)
+        return (
+            f"PROBLEM: It wandered.\nKIND: failure\nMODULE: {first}\nSTEP: E1.S1\nCHANGE TYPE: add\nPLACE: end\n"
+            f"SUGGESTION: Add a rule.\nSKIP REASON: none\nSECOND: {second} | E2.S1 | add | end | It erred. | Add more.\n"
+            f"THIRD: {third} | E3.S1 | add | end | It strayed. | Add a third."
+        )
+    if "<|ACTION|>" in system:
+        return f"I look around.\n<|ACTION|>{_act(system, _describe(system, question, rng), rng)}<|END|>"
+    if "ACTION:" not in system:
+        return _describe(system, question, rng)
+    plan = f"Press on, idea {rng.randrange(10**9)}." if new_plans else "Reach the target."
+    # The wording of a plan must not act as dice that get the agent out of a loop.
+    steady = random.Random(f"{system} {re.sub(r'idea [0-9]+', '', question)}")
+    return f"PLAN: {plan}\nACTION: {_act(system, _field(question, 'Summary'), steady)}"
+
+
+def _describe(system: str, question: str, rng: random.Random) -> str:
+    target = " ".join(_field(question, "Mission").split()[-2:])
+    seen = re.search(rf"a {target} (\d.*)", question)
+    place = seen[1] if seen else "not in view"
+    if _slips(system, HELPFUL["descriptor"][bool(seen)], 0.25 if seen else 0.6, rng):
+        place = f"{rng.randint(2, 3)} steps {rng.choice(['left', 'right', 'forward'])}"
+    return f"The {target} is {place}."
+
+
+def _act(system: str, summary: str, rng: random.Random) -> str:
+    lesson, action = (0, "turn left") if "not in view" in summary else (2, "go forward")
+    if lesson and "forward" not in summary:
+        lesson, action = 1, "turn left" if "left" in summary else "turn right"
+    return rng.choice(MOVES) if _slips(system, HELPFUL["actor"][lesson], 0.7, rng) else action
+
+
+def _slips(system: str, lesson: str, rate: float, rng: random.Random) -> bool:
+    return rng.random() < (0.02 if lesson in system else rate) + 0.15 * system.count(HARMFUL.partition(",")[0])
+
+
+def _field(question: str, label: str) -> str:
+    return question.rpartition(f"{label}:")[2].strip().partition("\n")[0]
+
+
+class Scripted:
+    """A DSPy engine around any function of the system prompt, the last message and the seed."""
+
+    def __init__(self, script: Callable[[str, str, int | None], str] = reply) -> None:
+        self.script = script
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        system, question = str(request.system or ""), request.messages[-1].text or ""
+        text = self.script(system, question, request.config.seed)
+        usage = lm15.Usage(len(system + question) // 4, len(text) // 4)
+        return lm15.Response(None, request.model, lm15.Message.assistant(text), "stop", usage)

@@ -1,0 +1,82 @@
+"""The command line. A command's module is imported only when it runs, so `--help` is instant."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any, NoReturn
+
+BAD_INPUT, OUTAGE, INTERRUPTED = 2, 3, 130
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"rapoa: {message}. See `{self.prog} --help`.\n")
+
+
+def parser() -> Parser:
+    top = Parser(prog="rapoa", description="Make LLM agents better by editing their prompts.", allow_abbrev=False)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, shared: bool = True) -> Any:
+        add = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
+        if shared:
+            add("config", nargs="?", metavar="CONFIG", help="a YAML file, or quickstart, smoke, ...; flags override it")
+            add("--env", help="the task (default: babyai/goto)")
+            add("--agent", help="spa (default) or robust-cot")
+            add("--prompts", help="the starting prompts: plain (default) or guided")
+            add("--program", metavar="FILE", help="start from a saved agent instead")
+            add("--model", help="a served id, provider/model, or a hub id or folder (default: the embedded model)")
+            add("--api-base", action="append", metavar="URL", help="a server, or a file that lists some; repeatable")
+            add("--workers", metavar="N", help="episodes played at once")
+            add("--patience", metavar="SECONDS", help="how long to wait for a failing server (default: 180)")
+            add("--set", action="append", metavar="KEY=VALUE", help="any other setting; repeatable")
+            add("--json", action="store_true", help="print one JSON object; progress goes to standard error")
+        return add
+
+    optimize = command("optimize", "Compile an agent, then evaluate start and result on fresh seeds.")
+    optimize("--protocol", help="race (default) or paper")
+    optimize("--cycles", metavar="N", help="the most rounds of proposals")
+    optimize("--max-episodes", metavar="N", help="the most episodes that the search may play")
+    optimize("--seed", metavar="N", help="the run's seed (default: 0)")
+    evaluate = command("evaluate", "Play a starting agent, or a saved one, on fresh seeds.")
+    evaluate("--gif", nargs="?", const="", metavar="DIR", help="write a replay of each episode (default: OUT/gifs)")
+    for add in (optimize, evaluate):
+        add("--seeds", dest="test_seeds", metavar="SEEDS", help="the fresh seeds (default: 500-519)")
+        add("--out", metavar="DIR", help="the run folder; the same command with the same folder resumes")
+    command("check", "Test the environment, each role's model and the tracking store.")
+    ui = command("ui", "Open the MLflow UI on this project's store.", shared=False)
+    ui("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
+    return top
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    flags = {name: value for name, value in vars(parser().parse_args(argv)).items() if value is not None}
+    from ..programs import Outage, SetupError
+    from .terminal import complain, show
+
+    command, as_json = importlib.import_module(f".{flags.pop('command')}", __package__), flags.pop("json", False)
+    try:
+        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the result
+            result = command.run(flags)
+        show(result, as_json)
+    except (ValueError, OSError, SetupError) as error:
+        return complain(error, BAD_INPUT)
+    except Outage as error:
+        return complain(error, OUTAGE)
+    except KeyboardInterrupt as error:
+        return complain(error, INTERRUPTED)
+    return 0
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run()
+    if status in (OUTAGE, INTERRUPTED):  # everything is saved, so do not wait for calls that may never return
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

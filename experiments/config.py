@@ -1,0 +1,165 @@
+"""A job's settings. Flags override the YAML file, which overrides the environment, which overrides `.env`."""
+
+import io
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import dotenv
+import yaml
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_validator
+
+from ..external.files import read_text
+from ..optimizers import Settings
+
+SHIPPED = Path(__file__).with_name("configs")
+MAX_SEEDS = 100_000
+FIRST_SEED, TRAINING_SEEDS = 42, 400
+PREFIX = "RAPOA_"
+
+
+def parse_seeds(value: Any) -> tuple[int, ...]:
+    """`500-519`, `7`, `1, 3, 10-12`, or a list of those."""
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    spans = []
+    for part in re.sub(r"\s*(-|\u2013|\.\.)\s*", "-", text).replace(",", " ").replace(";", " ").split():
+        if not (match := re.fullmatch(r"(\d{1,15})(?:-(\d{1,15}))?", part)) or int(match[1]) > int(
+            match[2] or match[1]
+        ):
+            raise ValueError(f"{part!r} is neither a seed nor a rising range such as 500-519")
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if not 0 < sum(map(len, spans)) <= MAX_SEEDS:
+        raise ValueError(f"give from 1 to {MAX_SEEDS:,} seeds")
+    return tuple(dict.fromkeys(itertools.chain(*spans)))
+
+
+Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
+Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+Name = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-"))
+
+
+class RoleModel(BaseModel, extra="forbid", frozen=True):
+    """What a role's model does not share with the job's."""
+
+    model: str | None = None
+    api_base: Addresses | None = None
+    sampling: dict[str, Any] = {}
+
+
+class Config(Settings, frozen=True):
+    env: str = "babyai/goto"
+    agent: Annotated[Literal["spa", "robust-cot"], Name] = "spa"
+    prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
+    history: int | None = Field(None, ge=0)
+    max_steps: int | None = Field(None, ge=1)
+    program: str | None = None
+
+    train_seeds: Seeds | None = None
+    test_seeds: Seeds = tuple(range(500, 520))
+    test_inference_seeds: Seeds = (2,)
+
+    model: str | None = None
+    api_base: Addresses = ()
+    sampling: dict[str, Any] = Field({})  # sent with every request, such as reasoning_effort
+    roles: dict[str, RoleModel] = Field({})
+    patience: float = Field(180, ge=0)
+    timeout: float = Field(900, gt=0)
+    num_threads: int | None = Field(None, ge=1, le=1024, validation_alias=AliasChoices("workers", "num_threads"))
+    out: str | None = None
+
+    @model_validator(mode="after")
+    def _safe(self) -> Self:
+        if shared := sorted(set(self.train_seeds or ()) & set(self.test_seeds)):
+            raise ValueError(
+                f"train_seeds and test_seeds overlap in {len(shared)} seeds, from {shared[0]}; the test would not be "
+                "fresh. Change one of them"
+            )
+        for sampling in (self.sampling, *(role.sampling for role in self.roles.values())):
+            if secret := next((name for name in sampling if re.search("key|header", name, re.IGNORECASE)), None):
+                raise ValueError(f"sampling is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Settings.model_fields}
+
+    @property
+    def training_seeds(self) -> Sequence[int]:
+        """Unless given: from 42 upward, passing over the test seeds, and enough for a fresh bag in every cycle."""
+        cycles, episodes = self.limits
+        bags = (
+            int(min(cycles, episodes // self.bag_size, MAX_SEEDS // self.bag_size)) if self.protocol == "paper" else 0
+        )
+        test = set(self.test_seeds)
+        free = (seed for seed in itertools.count(FIRST_SEED) if seed not in test)
+        return self.train_seeds or list(
+            itertools.islice(free, max(TRAINING_SEEDS, bags * self.bag_size + self.pool_size))
+        )
+
+
+def load_dotenv() -> None:
+    if Path(".env").is_file():
+        dotenv.load_dotenv(stream=io.StringIO(read_text(Path(".env"))))
+
+
+def load_config(flags: dict[str, Any]) -> Config:
+    flags = dict(flags)
+    load_dotenv()
+    variables = {
+        name.upper().removeprefix(PREFIX): v for name, v in os.environ.items() if name.upper().startswith(PREFIX)
+    }
+    layers = [{name: value for name, value in variables.items() if name != "API_KEY" and value}]
+    if name := flags.pop("config", None):
+        path = _find(name)
+        layers.append(_parse(read_text(path), str(path)))
+    for setting in flags.pop("set", ()):
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, such as threshold=0.02, not {setting!r}.")
+        layers.append(_parse(f"{key}: {value}", f"--set {key}"))
+    values = {_key(key): value for layer in (*layers, flags) for key, value in layer.items()}
+    return Config.checked({key: value for key, value in values.items() if value is not None})
+
+
+def _key(key: object) -> str:
+    key = re.sub(r"[-\s]", "_", str(key).strip().lower())
+    return "workers" if key == "num_threads" else key
+
+
+def _find(name: str) -> Path:
+    for path in (Path(name).expanduser(), SHIPPED / f"{name.lower()}.yaml"):
+        if path.is_file():
+            return path
+    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+    raise ValueError(f"{name!r} is neither a file nor a shipped config. Those are: {shipped}.")
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # a few of them can stand for gigabytes
+            raise yaml.YAMLError("aliases (*name) are not supported; write the value out")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if (name := _key(key.value)) in seen:
+                raise yaml.YAMLError(f"{name} is given twice, the second time in line {key.start_mark.line + 1}")
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str, source: str) -> dict[Any, Any]:
+    try:
+        values = yaml.load(text.expandtabs(2), _Loader)
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which might hold a key
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise ValueError(f"{source} is not valid YAML: {error.problem}, in line {line}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{source} is not valid YAML: {error}.") from None
+    if not isinstance(values, dict | None):
+        raise ValueError(f"{source} must hold one `setting: value` on each line.")
+    return values or {}

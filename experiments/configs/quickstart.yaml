@@ -1,0 +1,7 @@
+# A first result within ten minutes on two CPU cores, with the embedded model.
+env: babyai/goto
+prompts: plain
+max_steps: 24
+max_episodes: 40
+cycles: 1
+test_seeds: 500-511

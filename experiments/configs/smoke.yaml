@@ -1,0 +1,9 @@
+# The paper's smoke test: its whole protocol, as small as it goes.
+env: babyai/goto
+prompts: guided
+protocol: paper
+cycles: 2
+bag_size: 6
+analyzed: 3
+pool_size: 6
+test_seeds: 500-505

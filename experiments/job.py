@@ -1,0 +1,111 @@
+"""Turns settings into what a command needs: the agent, its models and its run folder."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from ..envs import make
+from ..external import connect, track
+from ..external.store import tracking_uri
+from ..optimizers.events import listening
+from ..programs import AGENTS, Agent, Outage, load_agent
+from ..programs.calls import digest
+from .config import Config, RoleModel
+from .progress import Monitor
+
+FORMAT = 1  # of settings.json
+HELPERS = ("analyzer", "mutator")
+FREE = {"num_threads", "patience", "timeout", "out", "program"}  # may differ when a run is resumed
+BUDGETS = {"cycles", "max_episodes"}  # may be raised
+
+
+class Job:
+    """Checks what is free to check first, and only then reaches for the models."""
+
+    def __init__(self, command: str, config: Config, name: str | None = None) -> None:
+        self.command, self.config, self.name = command, config, Path(name or config.env.partition("?")[0]).stem
+        make(config.env)
+        tracking_uri()
+        self.agent = _agent(config)
+        predictors = dict(self.agent.named_predictors())
+        roles = [*predictors, *(HELPERS if command != "evaluate" else ())]
+        if unknown := config.roles.keys() - {*roles, *HELPERS}:
+            raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(roles)}.")
+        if config.out:
+            self._check_unchanged(Path(config.out).expanduser())
+        chosen = {role: config.roles.get(role, RoleModel()) for role in roles}
+        connected = {repr(model): model for model in chosen.values()}
+        lms = {key: self._connect(model) for key, model in connected.items()}
+        self.lms = {role: lms[repr(model)] for role, model in chosen.items()}
+        for role, predictor in predictors.items():
+            predictor.lm = self.lms[role]
+
+    @contextmanager
+    def running(self) -> Iterator[Path]:
+        """Inside, all work is journalled, tracked and shown."""
+        folder = Path(self.config.out).expanduser() if self.config.out else self._new_folder()
+        try:
+            with track(folder) as path, Monitor() as monitor, listening(monitor.hear):
+                unfinished = path / ".settings.json"
+                unfinished.write_text(json.dumps({"format": FORMAT, "settings": self._record()}, indent=1))
+                unfinished.replace(path / "settings.json")
+                yield path
+        except (Outage, KeyboardInterrupt) as error:
+            error.add_note(f"Nothing is lost. To resume, run the same command with --out {folder}")
+            raise
+
+    def _connect(self, role: RoleModel) -> dspy.LM:
+        config = self.config
+        addresses = config.api_base if role.api_base is None else role.api_base
+        api_base = addresses[0] if len(addresses) == 1 else addresses
+        model = role.model or (config.model if role.api_base is None else None)
+        sampling = config.sampling | role.sampling
+        return connect(model, api_base, patience=config.patience, timeout=config.timeout, **sampling)
+
+    def _record(self) -> dict[str, Any]:
+        settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
+        settings["threshold"] = str(self.config.threshold)  # JSON has no -inf
+        if self.config.program:
+            settings["program"] = digest(self.agent.dump_state())
+        return json.loads(json.dumps(settings, default=str))
+
+    def _check_unchanged(self, folder: Path) -> None:
+        if not (file := folder / "settings.json").exists():
+            return
+        try:
+            stored = json.loads(file.read_bytes())
+            version, old = int(stored["format"]), dict(stored["settings"])
+        except (ValueError, LookupError, TypeError):
+            raise ValueError(f"{file} does not hold a run's settings. Choose another --out.") from None
+        if version > FORMAT:
+            raise ValueError(f"{folder} has format {version}, from a newer release. Upgrade rapoa.")
+        new = self._record()
+        for name in ("command", "program", *old):
+            was, now = old.get(name), new.get(name)
+            if was != now and not (name in BUDGETS and (was is None or now is None or now > was)):
+                raise ValueError(
+                    f"{folder} holds a run with {name} = {str(was)[:80]}, not {str(now)[:80]}. "
+                    "Restore that setting to resume the run, or choose another --out."
+                )
+
+    def _new_folder(self) -> Path:
+        stem = f"runs/{self.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+        return next(path for path in map(Path, names) if not path.exists())
+
+
+def _agent(config: Config) -> Agent:
+    options = config.model_dump(include={"history", "max_steps"}, exclude_none=True)
+    if not config.program:
+        return AGENTS[config.agent](config.prompts, **options)
+    agent = load_agent(Path(config.program).expanduser())
+    state = agent.dump_state()
+    state["rapoa"] |= options
+    agent.load_state(state)
+    return agent

@@ -1,0 +1,44 @@
+"""Output. Everything passes through `plain`, so a model's text can never act as markup or as a control sequence."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+errors = Console(stderr=True, soft_wrap=True)
+
+
+class Result(NamedTuple):
+    data: dict[str, Any]  # for --json
+    parts: list[RenderableType]  # for people
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(CONTROL.sub("", str(text)), style)
+
+
+def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] = (0,)) -> Table:
+    grid = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        grid.add_column(heading, justify="left" if index in left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    return grid
+
+
+def show(result: Result, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.data))
+    else:
+        for part in result.parts:
+            Console().print(part, soft_wrap=isinstance(part, Text))
+
+
+def complain(error: BaseException, status: int) -> int:
+    message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+    errors.print(plain(" ".join(["rapoa:", message or "Interrupted.", *getattr(error, "__notes__", ())])))
+    return status
