@@ -4,7 +4,9 @@ It is a process of its own because OpenVINO holds Python's global lock for a who
 It imports nothing of ours, and so starts quickly.
 """
 
+import ctypes
 import json
+import mmap
 import os
 import queue
 import re
@@ -12,6 +14,7 @@ import signal
 import sys
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import openvino_genai
@@ -71,6 +74,8 @@ class Worker:
                 self.waiting.remove(job)
                 self.running.append(job)
         self.pipeline.step()
+        if not self.cached:
+            release_weight_file()
         for job in list(self.running):
             if job.handle.can_read():
                 self.cached.add(job.prefix)
@@ -86,6 +91,15 @@ class Worker:
 
     def answer(self, request_id: int, **fields: Any) -> None:
         print(json.dumps({"id": request_id, **fields}), file=self.output, flush=True)
+
+
+def release_weight_file() -> None:
+    """OpenVINO has repacked the weights by its first step. Their file would go on counting as 3 GB of our memory."""
+    if sys.platform == "linux":
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            if line.endswith("openvino_model.bin") and "w" not in line.split()[1]:
+                start, end = (int(address, 16) for address in line.split()[0].split("-"))
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 def main() -> None:

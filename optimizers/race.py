@@ -79,7 +79,9 @@ class Race(Protocol):
         while not self.out_of_ideas and self._spare > (self.width if cycle > 1 else 0):
             room = self.field - len(self.open) - PER_CYCLE * len(self._requests)
             affordable = cycle <= self.field / PER_CYCLE + self._taken / EPISODES_PER_CYCLE
-            if (self._taken >= max(1, self.width // 4) and room >= PER_CYCLE - 1 and affordable) or not self._advance():
+            if (
+                self._taken >= max(PER_CYCLE, self.width // 4) and room >= PER_CYCLE - 1 and affordable
+            ) or not self._advance():
                 nearest = sorted(list(self._recent)[::-1], key=lambda entry: len(entry[1] ^ self.accepted))
                 return self.evidence(cycle, [rollout for rollout, _ in nearest[:SHOWN]], SHOWN)
         return None

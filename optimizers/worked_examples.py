@@ -16,6 +16,8 @@ from .decision_list import Rule, decision_list
 from .hindsight import Moment, sightings
 
 HEADING = "Examples from winning play:"
+# The examples show no current plan, and a small model that is given one copies it.
+FRESH_PLAN = "The current plan is out of date. Write a new one from the summary every turn."
 UNSEEN = "not in view"
 SITUATIONS = 14  # the most that are taught
 MIN_CASES = 3  # of a situation, before its best action is believed
@@ -88,6 +90,8 @@ def with_examples(
             heading = [] if HEADING in prompts[name] else [HEADING]
             if heading and len(rules) > 1 and {"summary", "action"} <= calls[0].keys():
                 heading.insert(0, _write_rules(rules))
+            if heading and "plan" in calls[0]:
+                heading.insert(-1, FRESH_PLAN)
             changed[name] = "\n\n".join([prompts[name], *heading, *texts])
     return changed
 

@@ -29,7 +29,16 @@ def test_recorded_episodes_replay_exactly():
         assert steps[-1][2:4] == (record["terminated"], record["truncated"])
 
 
-@pytest.mark.parametrize(("task", "expected"), [('goto', '29bd87ca0a94ebc6'), ('pickup', '4cc67a4b83000e09'), ('open', '8df873a7b7216024'), ('putnext', '4deb065da15ff1ef'), ('pick_up_seq_go_to', '91966b7effc25d5e')])
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        ("goto", "29bd87ca0a94ebc6"),
+        ("pickup", "4cc67a4b83000e09"),
+        ("open", "8df873a7b7216024"),
+        ("putnext", "4deb065da15ff1ef"),
+        ("pick_up_seq_go_to", "91966b7effc25d5e"),
+    ],
+)
 def test_random_walks_keep_the_checksum_of_the_recorded_ones(task, expected):
     env, texts = make(f"babyai/{task}"), []
     for seed in range(500, 510):
@@ -45,7 +54,13 @@ def test_random_walks_keep_the_checksum_of_the_recorded_ones(task, expected):
 
 @pytest.mark.parametrize(
     ("task", "expected"),
-    list(zip(TASKS, ["8d71831ccf096400", "8aa375a3563195e6", "3f1b2420dfb996f6", "f25e3d8938f8f8aa", "ee23dbef0a6e982a"], strict=True)),
+    list(
+        zip(
+            TASKS,
+            ["8d71831ccf096400", "8aa375a3563195e6", "3f1b2420dfb996f6", "f25e3d8938f8f8aa", "ee23dbef0a6e982a"],
+            strict=True,
+        )
+    ),
 )
 def test_balrog_setting(task, expected):
     env = make(f"babyai/{task}", distractors=0)
