@@ -11,23 +11,24 @@ from ..envs import make
 from ..external.store import database_file, open_experiment, tracking_uri
 from ..programs import SetupError, Step
 from ..programs.calls import is_deterministic
-from .config import Config, load_config
+from .config import load_config
+from .estimate import question_chars
 from .job import HELPERS, Job
 from .terminal import Result, errors, plain, table
 
 CHARS_PER_WORD = 4  # of episode text, for each token of it
-PAPER_STEP_CHARS, RACE_EVIDENCE_CHARS, PROMPT_CHARS = 350, 8192, 6000
 
 
 def run(flags: dict[str, Any]) -> Result:
     job = Job("check", load_config(flags))
+    job.connect()
     findings = {"environment": job.config.env, "tracking": _store()}
     errors.print(plain("Asking each role's model..."))
     findings |= _agent(job)
     tested: dict[int, str] = {}
     for role in HELPERS:
         lm = job.lms[role]
-        tested[id(lm)] = findings[role] = tested.get(id(lm)) or _long_prompt(lm, _question_chars(job.config))
+        tested[id(lm)] = findings[role] = tested.get(id(lm)) or _long_prompt(lm, question_chars(job.config))
     rows: list[list[object]] = [[name, text] for name, text in findings.items()]
     return Result(
         {"ok": True, "checks": findings}, [table(["check", "finding"], rows, (0, 1)), plain("Ready.", "bold")]
@@ -58,11 +59,6 @@ def _agent(job: Job) -> dict[str, str]:
             "model may need `--set 'sampling={max_tokens: 4096}'`; a very small one may not follow the format."
         )
     return models | {"first step": f"{step.action}, in {time.monotonic() - began:.1f} s"}
-
-
-def _question_chars(config: Config) -> int:
-    paper = config.analyzed * (config.max_steps or 64) * PAPER_STEP_CHARS
-    return PROMPT_CHARS + (config.evidence_chars or (paper if config.protocol == "paper" else RACE_EVIDENCE_CHARS))
 
 
 def _long_prompt(lm: Any, chars: int) -> str:

@@ -47,7 +47,18 @@ def parser() -> Parser:
     for add in (optimize, evaluate):
         add("--seeds", dest="test_seeds", metavar="SEEDS", help="the fresh seeds (default: 500-519)")
         add("--out", metavar="DIR", help="the run folder; the same command with the same folder resumes")
+        add("--max-tokens", metavar="N", help="a cap on all the tokens of the run folder")
+        add("--max-cost", metavar="DOLLARS", help="a cap on what the run folder costs")
+        add("--max-minutes", metavar="N", help="start no model call after this time")
+        add("--dry-run", action="store_true", help="estimate episodes, tokens, money and time, and play nothing")
     command("check", "Test the environment, each role's model and the tracking store.")
+    serve = command("serve", "Start vLLM, or the embedded model, as a server on 127.0.0.1.", shared=False)
+    serve("--model", help="a hub id or folder (default: openai/gpt-oss-20b, or the embedded model's)")
+    serve("--port", type=int, default=8000, help="(default: 8000)")
+    serve("--lora", action="append", metavar="NAME=FOLDER", help="an adapter, served as the model NAME; repeatable")
+    serve("--vllm", metavar="PROGRAM", help="use this installed vllm")
+    serve("--vllm-args", metavar="FLAGS", help="more flags, as in --vllm-args='--max-model-len 65536'")
+    serve("--embedded", action="store_true", help="serve the embedded model, which needs no GPU")
     ui = command("ui", "Open the MLflow UI on this project's store.", shared=False)
     ui("--port", type=int, default=5000, help="on 127.0.0.1 (default: 5000)")
     return top
@@ -56,7 +67,7 @@ def parser() -> Parser:
 def run(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     flags = {name: value for name, value in vars(parser().parse_args(argv)).items() if value is not None}
-    from ..programs import Outage, SetupError
+    from ..programs import BudgetSpent, Outage, SetupError
     from .terminal import complain, show
 
     command, as_json = importlib.import_module(f".{flags.pop('command')}", __package__), flags.pop("json", False)
@@ -66,7 +77,7 @@ def run(argv: Sequence[str] | None = None) -> int:
         show(result, as_json)
     except (ValueError, OSError, SetupError) as error:
         return complain(error, BAD_INPUT)
-    except Outage as error:
+    except (Outage, BudgetSpent) as error:
         return complain(error, OUTAGE)
     except KeyboardInterrupt as error:
         return complain(error, INTERRUPTED)

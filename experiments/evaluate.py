@@ -8,6 +8,7 @@ from ..metrics import episode_return
 from ..optimizers import Evaluation, evaluate
 from ..programs import Agent
 from .config import Config, load_config
+from .estimate import estimate
 from .job import Job
 from .replay import write_gif
 from .summary import as_data, cost, references, score_table
@@ -15,8 +16,11 @@ from .terminal import Result, plain
 
 
 def run(flags: dict[str, Any]) -> Result:
-    gif = flags.pop("gif", None)
+    gif, dry_run = flags.pop("gif", None), flags.pop("dry_run")
     job = Job("evaluate", load_config(flags), flags.get("config"))
+    if dry_run:
+        return estimate(job)
+    job.connect()
     with job.running() as folder:
         gifs = None if gif is None else Path(gif or folder / "gifs")
         if gifs:

@@ -13,16 +13,18 @@ import dspy
 from ..envs import make
 from ..external import connect, track
 from ..external.store import tracking_uri
+from ..optimizers.caps import capped
 from ..optimizers.events import listening
-from ..programs import AGENTS, Agent, Outage, load_agent
+from ..optimizers.settings import ADJUSTABLE
+from ..programs import AGENTS, Agent, BudgetSpent, Outage, load_agent
 from ..programs.calls import digest
 from .config import Config, RoleModel
 from .progress import Monitor
 
 FORMAT = 1  # of settings.json
 HELPERS = ("analyzer", "mutator")
-FREE = {"num_threads", "patience", "timeout", "out", "program"}  # may differ when a run is resumed
-BUDGETS = {"cycles", "max_episodes"}  # may be raised
+FREE = {"patience", "timeout", "out", "program", *ADJUSTABLE}  # may differ when a run is resumed
+BUDGETS = ("cycles", "max_episodes")  # may only be raised
 
 
 class Job:
@@ -33,17 +35,19 @@ class Job:
         make(config.env)
         tracking_uri()
         self.agent = _agent(config)
-        predictors = dict(self.agent.named_predictors())
-        roles = [*predictors, *(HELPERS if command != "evaluate" else ())]
+        roles = [*dict(self.agent.named_predictors()), *(HELPERS if command != "evaluate" else ())]
         if unknown := config.roles.keys() - {*roles, *HELPERS}:
             raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(roles)}.")
         if config.out:
             self._check_unchanged(Path(config.out).expanduser())
-        chosen = {role: config.roles.get(role, RoleModel()) for role in roles}
+        self._roles = roles
+
+    def connect(self) -> None:
+        chosen = {role: self.config.roles.get(role, RoleModel()) for role in self._roles}
         connected = {repr(model): model for model in chosen.values()}
         lms = {key: self._connect(model) for key, model in connected.items()}
         self.lms = {role: lms[repr(model)] for role, model in chosen.items()}
-        for role, predictor in predictors.items():
+        for role, predictor in self.agent.named_predictors():
             predictor.lm = self.lms[role]
 
     @contextmanager
@@ -51,13 +55,19 @@ class Job:
         """Inside, all work is journalled, tracked and shown."""
         folder = Path(self.config.out).expanduser() if self.config.out else self._new_folder()
         try:
-            with track(folder) as path, Monitor() as monitor, listening(monitor.hear):
+            with (
+                track(folder) as path,
+                capped(self.config, self.lms.values()),
+                Monitor() as monitor,
+                listening(monitor.hear),
+            ):
                 unfinished = path / ".settings.json"
                 unfinished.write_text(json.dumps({"format": FORMAT, "settings": self._record()}, indent=1))
                 unfinished.replace(path / "settings.json")
                 yield path
-        except (Outage, KeyboardInterrupt) as error:
-            error.add_note(f"Nothing is lost. To resume, run the same command with --out {folder}")
+        except (Outage, BudgetSpent, KeyboardInterrupt) as error:
+            higher = "a higher cap and " * isinstance(error, BudgetSpent)
+            error.add_note(f"Nothing is lost. To resume, run the same command with {higher}--out {folder}")
             raise
 
     def _connect(self, role: RoleModel) -> dspy.LM:
@@ -70,7 +80,8 @@ class Job:
 
     def _record(self) -> dict[str, Any]:
         settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
-        settings["threshold"] = str(self.config.threshold)  # JSON has no -inf
+        unbounded = zip(("threshold", *BUDGETS), (self.config.threshold, *self.config.limits), strict=True)
+        settings |= {name: str(value) for name, value in unbounded}  # JSON has no infinity
         if self.config.program:
             settings["program"] = digest(self.agent.dump_state())
         return json.loads(json.dumps(settings, default=str))
@@ -88,7 +99,7 @@ class Job:
         new = self._record()
         for name in ("command", "program", *old):
             was, now = old.get(name), new.get(name)
-            if was != now and not (name in BUDGETS and (was is None or now is None or now > was)):
+            if was != now and not (name in BUDGETS and float(str(now)) > float(str(was))):
                 raise ValueError(
                     f"{folder} holds a run with {name} = {str(was)[:80]}, not {str(now)[:80]}. "
                     "Restore that setting to resume the run, or choose another --out."

@@ -11,17 +11,22 @@ from ..optimizers import RAPOA
 from ..optimizers.candidates import diff, prompts_of
 from ..programs import Usage
 from .config import load_config
+from .estimate import estimate
 from .evaluate import on_fresh_seeds
 from .job import Job
-from .summary import as_data, cost, references, score_table
+from .summary import as_data, cost, references, score_table, usage_data
 from .terminal import Result, plain
 
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def run(flags: dict[str, Any]) -> Result:
+    dry_run = flags.pop("dry_run")
     config = load_config(flags)
     job = Job("optimize", config, flags.get("config"))
+    if dry_run:
+        return estimate(job)
+    job.connect()
     optimizer = RAPOA(episode_return, analyzer_lm=job.lms["analyzer"], mutator_lm=job.lms["mutator"], **config.settings)
     with job.running() as folder:
         began = time.monotonic()
@@ -33,7 +38,7 @@ def run(flags: dict[str, Any]) -> Result:
 
     evaluations, usage = [before, after] if changes else [before], Usage()
     for each in (optimizer, *evaluations):
-        usage.add(**each.usage.model_dump())
+        usage.merge(each.usage)
     gain, reference = paired(before.scores, after.scores), references(job)
     accepted = sum(candidate.verdict == "accepted" for candidate in optimizer.lineage)
     data = {
@@ -44,7 +49,7 @@ def run(flags: dict[str, Any]) -> Result:
         **reference,
         "candidates": len(optimizer.lineage),
         "accepted": accepted,
-        "usage": usage.model_dump(),
+        **usage_data(usage),
         "search": {"seconds": seconds, "usage": optimizer.usage.model_dump()},
     }
     parts = [

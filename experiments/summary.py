@@ -28,7 +28,11 @@ def as_data(evaluation: Evaluation) -> dict[str, Any]:
         for rollout in rollouts
         if rollout.trajectory
     ]
-    return evaluation.figures | {"episodes": episodes, "usage": evaluation.usage.model_dump()}
+    return evaluation.figures | {"episodes": episodes} | usage_data(evaluation.usage)
+
+
+def usage_data(usage: Usage) -> dict[str, Any]:
+    return {"usage": usage.model_dump(), "roles": {role: part.model_dump() for role, part in usage.roles.items()}}
 
 
 def references(job: Job) -> dict[str, Figures]:
@@ -56,8 +60,11 @@ def cost(usage: Usage, *evaluations: Evaluation) -> str:
         f"{usage.calls:,} model calls and {usage.reused:,} reused; "
         f"{usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} completion tokens."
     )
-    if usage.empty or usage.cut:
-        text += f"\n{usage.empty:,} replies were empty and {usage.cut:,} cut off; sampling.max_tokens may be too low."
+    for role, part in sorted(usage.roles.items()):
+        if part.empty or part.cut:
+            text += f"\nOf the {role}'s {part.calls:,} replies, {part.empty:,} were empty and {part.cut:,} cut off."
+    if usage.cut > usage.calls / 20:
+        text += "\nLonger replies are allowed by, for example, --set 'sampling={max_tokens: 4096}'."
     steps = [step for each in evaluations for r in each.rollouts if r.trajectory for step in r.trajectory.steps]
     if failed := sum(step.parse_failed for step in steps):
         text += f"\nOn the fresh seeds, {failed / len(steps):.1%} of the steps had a reply that could not be used."

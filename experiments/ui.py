@@ -5,11 +5,17 @@ import socket
 import sys
 from typing import Any
 
+from ..external.chat_server import HOST
 from ..external.store import database_file, tracking_uri
 from .config import load_dotenv
 from .terminal import Result, errors, plain
 
-HOST = "127.0.0.1"
+
+def require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port or -1)).close()
+    except (OSError, OverflowError):
+        raise ValueError(f"Port {port} is not free. Choose another with --port.") from None
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -19,10 +25,7 @@ def run(flags: dict[str, Any]) -> Result:
         return Result({}, [plain("MLFLOW_TRACKING_URI names a tracking server, which has the UI. Open that address.")])
     if (file := database_file(uri)) and not file.exists():
         raise ValueError(f"There are no runs in {file}. Start this where you ran rapoa, or set MLFLOW_TRACKING_URI.")
-    try:
-        socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
-        raise ValueError(f"Port {port} is not free. Choose another with --port.") from None
+    require_free(port)
     errors.print(plain(f"Starting the MLflow UI at http://{HOST}:{port} (Ctrl-C stops it).", "bold"))
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

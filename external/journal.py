@@ -46,6 +46,14 @@ class Journal(Memory):
         except sqlite3.OperationalError as error:
             raise self._unwritable(error) from None
 
+    def spent(self) -> list[tuple[str, int, int]]:
+        tokens = "coalesce(sum(json_extract(text, '$.usage.{}_tokens')), 0)"
+        with self._lock:
+            return self._db.execute(
+                f"SELECT json_extract(text, '$.model') AS model, {tokens.format('input')}, {tokens.format('output')} "
+                "FROM entries WHERE text LIKE '{%' GROUP BY model HAVING model IS NOT NULL"
+            ).fetchall()
+
     def close(self) -> None:
         with self._lock:
             self._db.close()

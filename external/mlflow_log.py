@@ -67,6 +67,8 @@ class RunLog:
                 self._candidate(event)
             case Finished(prompts, figures, usage):
                 self._progress()
+                for role, part in usage.roles.items():
+                    figures = figures | {_name(f"{role}_{name}"): count for name, count in part.model_dump().items()}
                 self._metrics(self.id, figures | usage.model_dump(), once=self.resumed)
                 if self.started.kind == "optimize":
                     texts = {f"result/{name}.txt": text for name, text in prompts.items()}
@@ -105,7 +107,7 @@ class RunLog:
             self.flush()
             self._link(run, rollouts)
             self._table(run, [self._row(rollout) for rollout in rollouts])
-            figures |= {name: sum(getattr(r.usage, name) for r in rollouts) for name in Usage.model_fields}
+            figures |= {name: sum(getattr(r.usage, name) for r in rollouts) for name in Usage().model_dump()}
             figures["mean_score"] = fmean(rollout.score for rollout in rollouts)
         self._metrics(run, figures, once=again)
         self.client.set_terminated(run)

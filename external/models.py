@@ -54,6 +54,8 @@ class Model(Managed, dspy.LM):
                 log.warning("%s Trying again in %.1f s, for up to %.0f s more.", reason, wait, deadline - now)
             if (scope.stop if scope else threading.Event()).wait(wait):
                 raise CancelledError
+            if allowance := dspy.settings.get("rapoa_allowance"):
+                allowance.check()
             pause = min(2 * pause, 8)
 
     def dump_state(self) -> Any:

@@ -21,11 +21,12 @@ SMALLEST_SHARE = 1 / 128
 class Role(dspy.Module):
     """A signature, the prompt file that instructs it, and the model that plays it."""
 
-    def __init__(self, signature: Any, prompt: str, lm: dspy.BaseLM | None, max_tokens: int) -> None:
+    def __init__(self, role: str, signature: Any, prompt: str, lm: dspy.BaseLM | None, max_tokens: int) -> None:
         super().__init__()
-        self.role, self.max_tokens = prompt, max_tokens
+        self.max_tokens = max_tokens
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
         self.predict.lm = managed(lm)
+        self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
         if (lm or dspy.settings.lm) is None:
             raise ValueError("No model is configured to propose edits. Call `dspy.configure(lm=connect(...))` first.")
 
@@ -46,7 +47,7 @@ class Role(dspy.Module):
                     raise
             else:
                 if share < 1:
-                    emit(Noted(f"The {self.role} question overflowed the context, and was cut to {share:.0%}."))
+                    emit(Noted(f"The {self.role}'s question overflowed the context, and was cut to {share:.0%}."))
                 return reply
 
 

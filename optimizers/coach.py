@@ -51,8 +51,8 @@ class Patch(dspy.Signature):
 class Coach:
     def __init__(self, rollouts: Rollouts, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         self.rollouts = rollouts
-        self.analyzer = Role(Diagnose, "diagnoser", lms["analyzer"], settings.analyzer_tokens)
-        self.mutator = Role(Patch, "patcher", lms["mutator"], settings.mutator_tokens)
+        self.analyzer = Role("analyzer", Diagnose, "diagnoser", lms["analyzer"], settings.analyzer_tokens)
+        self.mutator = Role("mutator", Patch, "patcher", lms["mutator"], settings.mutator_tokens)
         context = getattr(getattr(lms["analyzer"] or dspy.settings.lm, "engine", None), "context", 65536)
         self.chars = settings.evidence_chars or context // 8
         self._playbook: Playbook | None = None
@@ -126,9 +126,9 @@ class Coach:
             proposal.flaw = "The mutator's reply held no short rule."
         elif game and game.things and game.things.search(rule):
             proposal.flaw = "It names an object of one episode."
-        elif rule.lower() in (text.lower() for text in tried) or rule.lower() in prompts[module].lower():
-            proposal.flaw = "It repeats an earlier edit."
-        elif not self._changes_anything(prompts, proposal, game, mistakes, bad):
+        elif rule.lower() in prompts[module].lower():
+            proposal.flaw = "The prompt has it already."
+        elif rule not in tried and not self._changes_anything(prompts, proposal, game, mistakes, bad):
             proposal.flaw = "Replayed with it, the diagnosed steps went no better."
         return proposal
 

@@ -54,7 +54,7 @@ def evaluate(
                 total = len(examples) * len(inference_seeds)
                 emit(Started("evaluate", key, about, rollouts.program, prompts, total, label=label))
             passes[seed] = rollouts.play(prompts, examples)
-        usage.add(**rollouts.usage.model_dump())
+        usage.merge(rollouts.usage)
     result = Evaluation(passes, usage)
     emit(Finished(result.rollouts[0].prompts, result.figures, usage))
     return result

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import dspy
 
 from .candidates import Candidate, Prompts, Verdict, prompts_of
-from .events import Judged, emit
+from .events import Judged, Noted, emit
 from .evidence import Evidence
 from .rollouts import Rollout, Rollouts
 from .settings import Settings
@@ -38,6 +38,14 @@ class Protocol(ABC):
         """Test candidates, which are proposed only as they are drawn."""
 
     def finish(self) -> Prompts:
+        return self.incumbent
+
+    def break_off(self, reason: str) -> Prompts:
+        """End without another episode."""
+        for candidate in self.lineage:
+            if candidate.verdict == "open":
+                self.decide(candidate, "undecided", reason)
+        emit(Noted(f"{reason} The search ends with the best program so far."))
         return self.incumbent
 
     @property

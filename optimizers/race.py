@@ -17,27 +17,29 @@ from .evidence import Evidence
 from .protocol import Protocol
 from .ratings import MEMORY, Ratings
 from .rollouts import Job, Rollout, Rollouts
-from .settings import Settings
+from .settings import ADJUSTABLE, Settings
 from .window import Window
 
 # Bars for the probability that an edit helps, which starts at 0.2.
-DROP, KEEP, ACCEPT = 0.13, 0.45, 0.95
+HOPELESS, DROP, KEEP, ACCEPT = 0.05, 0.13, 0.45, 0.95
 MAX_TRIALS = 60  # episodes with an edit, after which it is judged as at the end of the run
+SECOND_LOOK = 12  # episodes
 PER_CYCLE = 3  # candidates taken from one call of the proposer
 MIN_EXAMPLES = 4
 SHOWN = 18  # episodes in the evidence
 EPISODES_PER_CYCLE = 6  # the least, once the field has been filled: proposing costs model calls too
-WEAR = 0.02  # how much less a seed is worth with each use, so that no edit is judged on a few seeds alone
+WEAR = 0.05  # how much less a seed is worth with each use, so that no edit is judged on a few seeds alone
 
 # As shares of the race's width:
 FIELD = 1.2  # edits that are open at once
 DUE = 0.25  # episodes that come in while a cycle's edits are being proposed
 IDLE = 0.6  # episodes that the incumbent plays alone, as evidence, while no edit is open
+LAG = 0.75  # added to both for the built-in proposer, whose questions take about as long as an episode
 
 
-def race_width(settings: Settings) -> int:
+def race_width(settings: Settings, budget: float | None = None) -> int:
     """Wide enough to fill a server, and narrow enough to act on results several times within the budget."""
-    return settings.width or int(max(4, min(384, settings.limits[1]) // 8))
+    return settings.width or int(max(4, min(384, budget or settings.limits[1]) // 8))
 
 
 class Request(NamedTuple):
@@ -55,9 +57,11 @@ class Race(Protocol):
         super().__init__(rollouts, settings)
         if len(trainset) < MIN_EXAMPLES:
             raise ValueError(f"The race needs {MIN_EXAMPLES} training examples or more, and has {len(trainset)}.")
-        self.width = race_width(settings)
+        # A run whose budget is raised keeps its shape, so that it replays what it has played and goes on from there.
+        planned = rollouts.first_budget(settings.model_dump(exclude=ADJUSTABLE), self.start, trainset[0].toDict())
+        self.width = race_width(settings, planned)
         self.field = max(PER_CYCLE, int(self.width * FIELD))  # edits that race at once
-        pairs = int(max(min(8, rollouts.budget // 7), min(rollouts.budget, 640) // 16, 1))
+        pairs = int(max(min(8, planned // 7), min(planned, 640) // 16, 1))
         examples = self.rng.sample(trainset, len(trainset))  # a data set may be sorted
         held = 0 if valset else min(pairs, len(examples) // 3)
         self.unused, self.searchable = valset[:pairs] or examples[:held], examples[held:]
@@ -71,7 +75,9 @@ class Race(Protocol):
         self._recent: deque[tuple[Rollout, frozenset[int]]] = deque(maxlen=max(SHOWN, 2 * self.width))
         self._uses: Counter[int] = Counter()
         self._dealt: defaultdict[frozenset[int], set[int]] = defaultdict(set)  # the seeds of each set of edits
-        self._known: set[str] = set()
+        self._known: dict[str, int] = {}  # each change, with the first edit that made it
+        self._dropped: dict[int, list[Rollout]] = {}  # edits that had only a short look, with their episodes
+        self._owed: dict[int, int] = {}  # episodes that a reopened edit has before it can be dropped again
         self._taken, self._reserved, self._closing = 0, 2 * len(self.unused), False
 
     def play(self, cycle: int) -> Evidence | None:
@@ -82,7 +88,8 @@ class Race(Protocol):
             if (
                 self._taken >= max(PER_CYCLE, self.width // 4) and room >= PER_CYCLE - 1 and affordable
             ) or not self._advance():
-                nearest = sorted(list(self._recent)[::-1], key=lambda entry: len(entry[1] ^ self.accepted))
+                newest_first = reversed(self._recent)
+                nearest = sorted(newest_first, key=lambda entry: len(entry[1] ^ self.accepted))
                 return self.evidence(cycle, [rollout for rollout, _ in nearest[:SHOWN]], SHOWN)
         return None
 
@@ -100,14 +107,16 @@ class Race(Protocol):
                     break
             return drawn
 
-        self._requests.append(Request(self.rollouts.spawn(draw), self.accepted, self._taken + int(self.width * DUE)))
+        due = self._taken + int(self.width * (DUE + LAG * self.reentrant))
+        self._requests.append(Request(self.rollouts.spawn(draw), self.accepted, due))
 
     def finish(self) -> Prompts:
         """Settle the open edits, shed accepted ones that no longer look useful, and confirm the rest."""
         self._closing, baseline = True, []
         while self._advance():
             # While the last episodes come in, the threads that fall free begin the confirmation.
-            if self._spare <= 0 and not baseline and (self.accepted or any(self._clears(e, KEEP) for e in self.open)):
+            draining = self._spare <= 0 and len(self._window) <= self.width // 2
+            if draining and not baseline and (self.accepted or any(self._clears(e, KEEP) for e in self.open)):
                 baseline = self._confirming(self.start)
         for edit in sorted(self.accepted, reverse=True):
             needed = any(edit in self.edits.requires[other] for other in self.accepted)
@@ -133,7 +142,8 @@ class Race(Protocol):
             seed, chosen = deal
             self._uses[seed] += 1
             self._dealt[chosen].add(seed)
-            self._window.add(self.rollouts.start(self.edits.render(chosen), self.searchable[seed]), deal)
+            job = self.rollouts.start(self.edits.render(chosen), self.searchable[seed], self.settings.short_looks)
+            self._window.add(job, deal)
         if self._window:
             rollout, (seed, chosen) = self._window.take()
             self._taken += 1
@@ -144,7 +154,8 @@ class Race(Protocol):
             if self._taken % max(1, self.width // 6) == 0 or not self._window:
                 self._judge()
         elif self._requests:
-            self._admit(self._requests.popleft())
+            while self._requests:
+                self._admit(self._requests.popleft())
         elif self.open:
             self._judge(final=True)
         else:
@@ -157,12 +168,20 @@ class Race(Protocol):
             edit = candidate.number
             change = self.edits.add(edit, request.base, candidate.prompts)
             if change in self._known:
-                self.decide(candidate, "refused", "It repeats an earlier edit.")
+                self.decide(candidate, "refused", f"It repeats edit {self._known[change]}.")
+                self._reopen(self._known[change])
             elif obstacle := self._obstacle(edit, self.accepted):
                 self.decide(candidate, "refused", obstacle)
             else:
-                self._known.add(change)
+                self._known[change] = edit
                 self.open[edit], self._entered[edit], self.barren = [], self._taken, 0
+
+    def _reopen(self, edit: int) -> None:
+        """Short looks are cheap because they drop some good edits. One that is proposed again gets a longer look."""
+        if edit in self._dropped and self._taken - self._entered[edit] < MEMORY // 2:
+            self.open[edit] = self._dropped.pop(edit)
+            self._owed[edit] = len(self.open[edit]) + SECOND_LOOK
+            self.lineage[edit - 1].verdict = "open"
 
     def _obstacle(self, edit: int, others: frozenset[int]) -> str:
         """Why an edit cannot be played together with some others, if it cannot."""
@@ -175,13 +194,15 @@ class Race(Protocol):
 
     def _deal(self) -> tuple[int, frozenset[int]] | None:
         """The next episode: a random set of the open edits, on the seed that tells most about it."""
-        if not self.open and (self._closing or len(self._dealt[self.accepted]) >= IDLE * self.width):
+        if not self.open and (
+            self._closing or len(self._dealt[self.accepted]) >= (IDLE + LAG * self.reentrant) * self.width
+        ):
             return None
         least = min(0.5, 1.5 / (len(self.open) or 1))  # a small field leaves room to try even the doubtful
         for _ in range(20):
             chosen = self.accepted
             for edit in self.rng.sample(list(self.open), len(self.open)):
-                share = min(0.9, max(least, self.ratings.helps(edit)))
+                share = min(0.9, max(least, DROP, self.ratings.helps(edit)))
                 if self.rng.random() < share and not self._obstacle(edit, chosen):
                     chosen |= {edit}
             # To play the same prompts on a seed again would repeat an episode, not add one.
@@ -201,7 +222,9 @@ class Race(Protocol):
                 self._close(edit, "rejected", obstacle)
             elif trials and self._clears(edit, KEEP if last else ACCEPT):
                 self._close(edit, "accepted")
-            elif helps < DROP or last:
+            elif last or (helps < DROP and trials >= self._owed.get(edit, 0)):
+                if not last and helps >= HOPELESS and trials < 2 * SECOND_LOOK:
+                    self._dropped[edit] = self.open[edit]
                 self._close(edit, "undecided" if final and self._spare <= 0 and DROP <= helps < KEEP else "rejected")
         emit(Best(self.incumbent, self.ratings.score(self.accepted)))
 

@@ -9,9 +9,10 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from ..programs import Usage
+from ..programs import BudgetSpent, Usage
 from ..programs.calls import digest
 from .candidates import Candidate, Prompts, prompts_of, with_prompts
+from .caps import capped
 from .coach import Coach
 from .events import CycleBegan, Finished, Started, emit
 from .evidence import Evidence
@@ -20,7 +21,7 @@ from .protocol import Protocol
 from .race import Race, race_width
 from .reflection import Reflection
 from .rollouts import Metric, Rollouts
-from .settings import Settings
+from .settings import ADJUSTABLE, Settings
 
 Proposer = Callable[[Prompts, Evidence, Sequence[Candidate]], Iterable[Mapping[str, str]]]
 PARTS = {"paper": (Paper, Reflection), "race": (Race, Coach)}
@@ -61,16 +62,21 @@ class RAPOA(Teleprompter):
         """A copy of the student with better prompts. A `valset` is the paper's pool T, or confirms the race."""
         if teacher is not None or kwargs:
             raise ValueError(f"RAPOA.compile takes no {next(iter(kwargs), 'teacher')}.")
-        with self._rollouts(student) as rollouts:
+        rollouts = self._rollouts(student)
+        with capped(self.settings, [*rollouts.models.values(), *self._helpers.values()]):
             protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
-            for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
-                evidence = protocol.play(cycle)
-                if evidence is None:
-                    break
-                emit(CycleBegan(cycle))
-                lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
-                protocol.gate(_candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
-            prompts = protocol.finish()
+            try:
+                with rollouts:
+                    for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
+                        evidence = protocol.play(cycle)
+                        if evidence is None:
+                            break
+                        emit(CycleBegan(cycle))
+                        lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
+                        protocol.gate(_candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
+                    prompts = protocol.finish()
+            except BudgetSpent as reason:
+                prompts = protocol.break_off(str(reason))
 
         accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
         figures = {"episodes": rollouts.played, "candidates": len(self.lineage), "accepted": accepted}
@@ -81,12 +87,16 @@ class RAPOA(Teleprompter):
         compiled._compiled = True
         return compiled
 
+    @property
+    def _helpers(self) -> dict[str, Any]:
+        return {} if self.proposer else {role: lm or dspy.settings.lm for role, lm in self.lms.items()}
+
     def _rollouts(self, student: dspy.Module) -> Rollouts:
         settings = self.settings
         return Rollouts(
             student,
             self.metric,
-            num_threads=settings.num_threads or (20 if settings.protocol == "paper" else race_width(settings) + 8),
+            num_threads=settings.num_threads or (20 if settings.protocol == "paper" else 2 * race_width(settings)),
             budget=settings.limits[1],
             inference_seed=settings.inference_seed,
             reuse=settings.reuse,
@@ -111,10 +121,9 @@ class RAPOA(Teleprompter):
         proposer = self.proposer or proposer_type(rollouts, settings, self.lms)
         self.lineage, self.usage = protocol.lineage, rollouts.usage
 
-        helpers = {} if self.proposer else {role: lm or dspy.settings.lm for role, lm in self.lms.items()}
-        about = rollouts.describe(trainset, helpers) | settings.model_dump()
+        about = rollouts.describe(trainset, self._helpers) | settings.model_dump()
         about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
-        fixed = about | dict.fromkeys(("num_threads", "cycles", "max_episodes", "examples"))  # these may be raised
+        fixed = about | dict.fromkeys((*ADJUSTABLE, "examples"))
         key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
         emit(Started("optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0]))
         return protocol, proposer

@@ -51,10 +51,10 @@ class Mutate(dspy.Signature):
 
 
 class Reflection:
-    def __init__(self, rollouts: Rollouts, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
+    def __init__(self, rollouts: Rollouts | None, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         self.chars = settings.evidence_chars
-        self.analyzer = Role(Analyze, "analyzer", lms["analyzer"], settings.analyzer_tokens)
-        self.mutator = Role(Mutate, "mutator", lms["mutator"], settings.mutator_tokens)
+        self.analyzer = Role("analyzer", Analyze, "analyzer", lms["analyzer"], settings.analyzer_tokens)
+        self.mutator = Role("mutator", Mutate, "mutator", lms["mutator"], settings.mutator_tokens)
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
         for sample in range(SAMPLES):

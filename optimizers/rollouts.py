@@ -68,8 +68,9 @@ class Rollouts:
     ) -> None:
         self.program = program.deepcopy()
         self.program._compiled = False  # DSPy hides a compiled module's predictors
-        for predictor in self.program.predictors():
+        for name, predictor in self.program.named_predictors():
             predictor.lm = managed(predictor.lm)
+            vars(predictor)["role"] = name  # its calls are counted under this name
         self.budget, self.played, self.usage = budget, 0, Usage()
         self.models = {name: p.lm or dspy.settings.lm for name, p in self.program.named_predictors()}
         self.key = digest(
@@ -121,6 +122,14 @@ class Rollouts:
                 about |= {f"{role}_{name}": lm.kwargs[name] for name in RECORDED if lm.kwargs.get(name) is not None}
         return about
 
+    def first_budget(self, *run: Any) -> float:
+        """The budget that a run began with. It has been raised since if it is less than the present one."""
+        if self._journal is None:
+            return self.budget
+        key = digest(self.key, "budget", run)
+        self._journal.put(key, str(self.budget))  # an earlier entry stays
+        return min(self.budget, float(self._journal.get(key) or self.budget))
+
     def variant(self, prompts: Prompts) -> Any:
         """The program with these prompts. It is shared, so it must not be changed."""
         return self._variant(tuple(prompts.items()))
@@ -130,11 +139,11 @@ class Rollouts:
         jobs = [self.start(prompts, example) for example in examples]
         return [job.future.result() for job in jobs]
 
-    def start(self, prompts: Prompts, example: dspy.Example) -> Job:
+    def start(self, prompts: Prompts, example: dspy.Example, short_look: bool = False) -> Job:
         if self.left < 1:
             raise RuntimeError("An optimizer tried to play past its budget.")
         self.played += 1
-        scope = self._scope(digest(self.key, prompts, example.toDict()))
+        scope = self._scope(digest(self.key, prompts, example.toDict(), short_look), short_look=short_look)
         return Job(self.spawn(lambda: self._play(prompts, example, scope)), scope)
 
     def scope(self, *name: Any) -> Scope:
@@ -189,7 +198,7 @@ class Rollouts:
                 prediction = None
             requests = len(scope.turns)
             if journal and prediction is not None and set(prediction.keys()) == {"trajectory", "reward"}:
-                record = {"requests": requests, "calls": scope.turns.total()}
+                record = {"requests": requests, "calls": scope.calls}
                 journal.put(scope.name, json.dumps(record | {"trajectory": prediction.trajectory.model_dump()}))
 
         with self.within(replace(scope, name=digest(scope.name, "metric"), turns=type(scope.turns)())):

@@ -4,10 +4,13 @@ import difflib
 import math
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
 
 PAPER_ONLY = ("rule", "pressure", "bag_size", "analyzed", "pool_size")
-RACE_ONLY = ("width", "max_growth")
+RACE_ONLY = ("width", "max_growth", "short_looks")
+CAPS = ("max_tokens", "max_cost", "max_minutes")
+# A run that differs in these alone is the same run, resumed or extended.
+ADJUSTABLE = {"num_threads", "cycles", "max_episodes", "prices", *CAPS}
 
 
 class Settings(BaseModel, extra="forbid", frozen=True):
@@ -15,6 +18,10 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always
     cycles: int | None = Field(None, ge=0)  # calls of the proposer
     max_episodes: int | None = Field(None, ge=1)  # calls of the program
+    max_tokens: int | None = Field(None, ge=1)  # prompt and completion, of all the calls that a model answers
+    max_cost: float | None = Field(None, gt=0)  # US dollars
+    max_minutes: float | None = Field(None, gt=0)
+    prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}  # for a million prompt and completion tokens
     modules: str = "both"  # what may be edited: "both" (all), "random" (one drawn each cycle) or a predictor's name
     seed: int = 0
     inference_seed: int = 1
@@ -33,6 +40,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     width: int | None = Field(None, ge=1, le=1024)  # episodes under way at once
     max_growth: int = Field(4000, ge=0)  # characters that a prompt may gain over its start
+    short_looks: bool = True  # whether the search stops an agent that is stuck; confirmation never does
 
     @model_validator(mode="before")
     @classmethod
@@ -69,5 +77,5 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     def limits(self) -> tuple[float, float]:
         """The most cycles and the most episodes. A protocol's own default holds only if neither is given."""
         if self.cycles is None and self.max_episodes is None:
-            return (20, math.inf) if self.protocol == "paper" else (math.inf, 400)
+            return (20, math.inf) if self.protocol == "paper" else (math.inf, 640)
         return math.inf if self.cycles is None else self.cycles, self.max_episodes or math.inf

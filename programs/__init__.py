@@ -2,7 +2,7 @@
 
 from .adapter import LeanAdapter
 from .agent import Agent
-from .failures import Outage, RunStopped, SetupError
+from .failures import BudgetSpent, Outage, RunStopped, SetupError
 from .records import Step, Trajectory, Usage
 from .robust_cot import RobustCoT
 from .saved import AGENTS, load_agent
@@ -12,6 +12,7 @@ __all__ = [
     "AGENTS",
     "SPA",
     "Agent",
+    "BudgetSpent",
     "LeanAdapter",
     "Outage",
     "RobustCoT",

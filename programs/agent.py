@@ -1,7 +1,8 @@
 """The one episode loop, which every agent shares."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import dspy
 
@@ -9,10 +10,11 @@ from ..envs import TextEnv, make
 from .adapter import LeanAdapter
 from .calls import Memory, Scope, digest, is_deterministic, managed
 from .failures import stop_for
-from .records import Step, Trajectory
+from .records import Ending, Step, Trajectory
 
 FORMAT = 1  # of the "rapoa" entry in a saved program
 GIVE_UP = "done"
+STUCK = 5  # times that one move is made in one place, beyond what the agent can remember, before a short look ends
 
 
 class Agent(dspy.Module):
@@ -21,6 +23,9 @@ class Agent(dspy.Module):
     name: ClassVar[str]
     adapter: ClassVar[type[LeanAdapter]] = LeanAdapter
     may_give_up: ClassVar[bool] = False
+    forgets: ClassVar[bool] = (
+        False  # whether a decision depends on no more than the last `window` + 1 steps; not inherited
+    )
 
     def __init__(self, window: int, max_steps: int | None) -> None:
         super().__init__()
@@ -39,11 +44,13 @@ class Agent(dspy.Module):
         scope = dspy.settings.get("rapoa_scope") or self._own_scope(env, seed)
         observation, info = game.reset(seed=seed)
         steps: list[Step] = []
-        ending: Literal["terminated", "truncated", "step_cap", "gave_up"] = "step_cap"
+        decided: dict[Any, tuple[Step, int]] = {}
+        moves: Counter[tuple[Step, str]] = Counter()
+        ending: Ending = "step_cap"
         with dspy.context(rapoa_scope=scope, lm=managed(dspy.settings.lm)):
             while len(steps) != (self.max_steps or game.step_cap):
                 seen = Step(scene=observation["text"], action="", carrying=info["carrying"], pose=info["pose"])
-                step = self.act(game, observation["mission"], seen, steps)
+                step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
                 if step.action not in game.actions:
                     steps.append(step)
                     ending = "gave_up"
@@ -52,6 +59,10 @@ class Agent(dspy.Module):
                 steps.append(step.model_copy(update={"reward": float(reward), "blocked": info["blocked"]}))
                 if terminated or truncated:
                     ending = "terminated" if terminated else "truncated"
+                    break
+                moves[seen, step.action] += not reward
+                if scope.short_look and seen.pose and moves[seen, step.action] >= STUCK + self.window:
+                    ending = "stuck"
                     break
         return outcome(Trajectory(env=env, seed=seed, mission=observation["mission"], steps=(*steps,), ending=ending))
 
@@ -67,6 +78,26 @@ class Agent(dspy.Module):
         ):
             decision |= {"action": game.default_action, "parse_failed": True}
         return Step(scene=seen.scene, carrying=seen.carrying, pose=seen.pose, **decision)
+
+    def _act_once(
+        self,
+        game: TextEnv,
+        mission: str,
+        seen: Step,
+        past: list[Step],
+        scope: Scope,
+        decided: dict[Any, tuple[Step, int]],
+    ) -> Step:
+        """Agents often go round in circles. Where every call would be reused, so is the whole decision."""
+        situation = (mission, seen, *past[-self.window - 1 :])
+        if known := decided.get(situation):
+            scope.count(reused=known[1])
+            return known[0]
+        calls, unshared = scope.calls, scope.unshared
+        step = self.act(game, mission, seen, past)
+        if vars(type(self)).get("forgets") and scope.calls > calls and scope.unshared == unshared:
+            decided[situation] = step, scope.calls - calls
+        return step
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         about = {"format": FORMAT, "agent": self.name, "history": self.window, "max_steps": self.max_steps}

@@ -17,6 +17,7 @@ from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, respons
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import ContextWindowExceededError
 
+from .allowance import Allowance, prompt_bytes
 from .failures import RunStopped, stop_for
 from .records import Usage
 
@@ -37,6 +38,10 @@ class Memory:
 
     def put(self, key: str, text: str) -> None:
         self._texts[key] = text
+
+    def spent(self) -> list[tuple[str, int, int]]:
+        """For each model, the prompt and completion tokens of the replies that earlier processes stored."""
+        return []
 
     @contextmanager
     def alone(self, key: str) -> Iterator[None]:
@@ -66,15 +71,22 @@ class Scope:
     memory: Memory
     share: bool = True
     seed: int | None = None  # the inference seed
+    short_look: bool = False  # whether an agent that goes round in circles is stopped
     usage: Usage = field(default_factory=Usage)
     total: Callable[..., None] | None = None  # also told of each call, as `Usage.add` is
     stop: threading.Event = field(default_factory=threading.Event)
     turns: Counter[str] = field(default_factory=Counter)
+    unshared: int = 0  # calls whose reply a repeat would not get
+
+    @property
+    def calls(self) -> int:
+        return self.usage.calls + self.usage.reused
 
     def count(self, **counts: int) -> None:
         self.usage.add(**counts)
         if self.total:
-            self.total(**counts)
+            caller = (dspy.settings.caller_modules or [None])[-1]
+            self.total(vars(caller).get("role") if caller else None, **counts)
 
 
 class Managed(dspy.BaseLM):
@@ -92,12 +104,14 @@ class Managed(dspy.BaseLM):
         own = digest(key, scope.name, scope.turns[key])
         shared = key if scope.share and prompt.config.temperature == 0 else own
         with scope.memory.alone(shared):
-            if stored := scope.memory.get(own) or scope.memory.get(shared):
+            if stored := (private := scope.memory.get(own)) or scope.memory.get(shared):
+                scope.unshared += bool(private)
                 scope.count(reused=1)
                 return response_from_dict(json.loads(stored))
-            response: Response = self._ask(self._seeded(prompt, scope, own), options)
+            response: Response = self._within_caps(self._seeded(prompt, scope, own), options)
             empty = not (response.text or response.tool_calls)
-            scope.memory.put(own if empty else shared, json.dumps(response_to_dict(response)))
+            scope.unshared += empty or shared == own
+            scope.memory.put(own if empty else shared, json.dumps(response_to_dict(response) | {"model": self.model}))
         scope.count(
             calls=1,
             prompt_tokens=response.usage.input_tokens or 0,
@@ -115,6 +129,17 @@ class Managed(dspy.BaseLM):
             return request
         seed = scope.seed if request.config.temperature == 0 else int(call[:7], 16)
         return replace(request, config=replace(request.config, seed=seed))
+
+    def _within_caps(self, request: Request, options: dict[str, Any]) -> Response:
+        allowance: Allowance | None = dspy.settings.get("rapoa_allowance")
+        if allowance is None:
+            return self._ask(request, options)
+        with allowance.holding(self.model, request):
+            response: Response = self._ask(request, options)
+            read, written = response.usage.input_tokens, response.usage.output_tokens
+            # A server that counts nothing must not be free.
+            allowance.charge(self.model, read or prompt_bytes(request) // 4, written or len(response.text or "") // 4)
+        return response
 
     def _ask(self, prompt: Any, options: dict[str, Any]) -> Any:
         try:

@@ -22,6 +22,10 @@ class SetupError(RunStopped):
     """The server refuses the request as it is configured. Running again unchanged would fail again."""
 
 
+class BudgetSpent(RunStopped):
+    """A cap on tokens, money or time allows no further call. Running again with a higher one resumes."""
+
+
 def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:
     """The failure in one paragraph, without any key that the provider may have quoted."""
     message = str(error.message).partition("\n\n")[0]

@@ -3,7 +3,10 @@
 import threading
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+
+Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck"]
 
 
 class Step(BaseModel, frozen=True):
@@ -23,7 +26,7 @@ class Trajectory(BaseModel, frozen=True):
     seed: int
     mission: str
     steps: tuple[Step, ...]
-    ending: Literal["terminated", "truncated", "step_cap", "gave_up"]
+    ending: Ending
 
     @property
     def total_reward(self) -> float:
@@ -42,8 +45,17 @@ class Usage(BaseModel):
     completion_tokens: int = 0
     empty: int = 0
     cut: int = 0
+    roles: dict[str, "Usage"] = Field(default_factory=dict, exclude=True)  # the same counts, for each role
 
-    def add(self, **counts: int) -> None:
+    def add(self, role: str | None = None, **counts: int) -> None:
         with _ADDING:
-            for name, count in counts.items():
-                self.__dict__[name] += count
+            if role and role not in self.roles:
+                self.roles[role] = Usage()
+            for usage in (self, self.roles[role]) if role else (self,):
+                for name, count in counts.items():
+                    usage.__dict__[name] += count
+
+    def merge(self, other: "Usage") -> None:
+        self.add(**other.model_dump())
+        for role, usage in other.roles.items():
+            self.roles.setdefault(role, Usage()).merge(usage)

@@ -25,6 +25,7 @@ class RobustCoT(Agent):
 
     name = "robust-cot"
     adapter = MarkerAdapter
+    forgets = True
 
     def __init__(self, prompts: str = "plain", *, history: int = 16, max_steps: int | None = None) -> None:
         if history == 0:

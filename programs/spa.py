@@ -33,6 +33,7 @@ class SPA(Agent):
 
     name = "spa"
     may_give_up = True
+    forgets = True
 
     def __init__(self, prompts: str = "plain", *, history: int = 0, max_steps: int | None = None) -> None:
         super().__init__(history, max_steps)

@@ -7,14 +7,19 @@ random among idle and harmful ones. Like a real model at temperature 0, its slip
 import random
 import re
 from collections.abc import Callable
+from typing import Any
 
+import dspy
 from dspy import lm15
 
+from ...external.chat_server import Answer, completion
+
+KINDS = ("ball", "box", "key")
 HELPFUL = {
-    "descriptor": ["Admit when the target is unseen.", "Copy positions exactly."],
-    "actor": ["Keep turning one way while searching.", "Turn when the target is level.", "Close the gap ahead first."],
+    "descriptor": ["Admit when the target is unseen"],
+    "actor": [f"Take the shortest way to a {kind}" for kind in KINDS],
 }
-HARMFUL, IDLE = "Trust your instinct, note {}.", "Stay attentive, note {}."
+HARMFUL, IDLE = "Trust your instinct", "Stay attentive"
 HELPFUL_SHARE, HARMFUL_SHARE = 0.25, 0.3
 MOVES = ("turn left", "turn right", "go forward")
 
@@ -25,8 +30,9 @@ def reply(system: str, question: str, seed: int | None = None, new_plans: bool =
     if "NEW PROMPT:" in system or "REPLACES:" in system:
         module = _field(question, "Module").split()[0]
         draw = rng.random()
-        rule = (HARMFUL if draw > 1 - HARMFUL_SHARE else IDLE).format(rng.randrange(10**6))
+        rule = HARMFUL if draw > 1 - HARMFUL_SHARE else IDLE
         rule = rng.choice(HELPFUL.get(module, HELPFUL["actor"])) if draw < HELPFUL_SHARE else rule
+        rule += f", note {rng.randrange(10**6)}."  # no two edits are worded alike
         if "REPLACES:" in system:
             return f"RULE: {rule}\nREPLACES: none"
         prompt = question.partition("<prompt>\n")[2].partition("\n</prompt>")[0]
@@ -37,7 +43,7 @@ def reply(system: str, question: str, seed: int | None = None, new_plans: bool =
         first, second, third = rng.choices(_field(question, "Editable modules").split(", "), k=3)
         return (
             f"PROBLEM: It wandered.\nKIND: failure\nMODULE: {first}\nSTEP: E1.S1\nCHANGE TYPE: add\nPLACE: end\n"
-            f"SUGGESTION: Add a rule.\nSKIP REASON: none\nSECOND: {second} | E2.S1 | add | end | It erred. | Add more.\n"
+            f"SUGGESTION: Add a rule.\nSKIP REASON: none\nSECOND: {second} | E2.S1 | add | end | It erred. | Add.\n"
             f"THIRD: {third} | E3.S1 | add | end | It strayed. | Add a third."
         )
     if "<|ACTION|>" in system:
@@ -54,24 +60,34 @@ def _describe(system: str, question: str, rng: random.Random) -> str:
     target = " ".join(_field(question, "Mission").split()[-2:])
     seen = re.search(rf"a {target} (\d.*)", question)
     place = seen[1] if seen else "not in view"
-    if _slips(system, HELPFUL["descriptor"][bool(seen)], 0.25 if seen else 0.6, rng):
+    if _slips(system, HELPFUL["descriptor"][0], 0.02 if seen else 0.3, rng):
         place = f"{rng.randint(2, 3)} steps {rng.choice(['left', 'right', 'forward'])}"
     return f"The {target} is {place}."
 
 
 def _act(system: str, summary: str, rng: random.Random) -> str:
-    lesson, action = (0, "turn left") if "not in view" in summary else (2, "go forward")
-    if lesson and "forward" not in summary:
-        lesson, action = 1, "turn left" if "left" in summary else "turn right"
-    return rng.choice(MOVES) if _slips(system, HELPFUL["actor"][lesson], 0.7, rng) else action
+    action = "go forward" if "forward" in summary else "turn right" if "right" in summary else "turn left"
+    lesson = next((text for kind, text in zip(KINDS, HELPFUL["actor"], strict=True) if kind in summary), "\0")
+    return rng.choice(MOVES) if _slips(system, lesson, 0.8, rng) else action
 
 
 def _slips(system: str, lesson: str, rate: float, rng: random.Random) -> bool:
-    return rng.random() < (0.02 if lesson in system else rate) + 0.15 * system.count(HARMFUL.partition(",")[0])
+    return rng.random() < (0.02 if lesson in system else rate) + 0.15 * system.count(HARMFUL)
 
 
 def _field(question: str, label: str) -> str:
     return question.rpartition(f"{label}:")[2].strip().partition("\n")[0]
+
+
+def scripted_answer(body: dict[str, Any], new_plans: bool = False) -> Answer:
+    """For a `ChatServer`."""
+    system, question = body["messages"][0]["content"], body["messages"][-1]["content"]
+    text = reply(system, question, body.get("seed"), new_plans)
+    return completion(text, tokens=(len(str(body["messages"])) // 4, len(text) // 4))
+
+
+def scripted_lm(script: Callable[[str, str, int | None], str] = reply) -> dspy.LM:
+    return dspy.LM("scripted", model_type="chat", engine=Scripted(script), cache=False, num_retries=0)
 
 
 class Scripted:

@@ -2,6 +2,6 @@
 env: babyai/goto
 prompts: plain
 max_steps: 24
-max_episodes: 48
+max_episodes: 42
 cycles: 1
 test_seeds: 500-511

@@ -1,0 +1,60 @@
+"""`rapoa serve`."""
+
+import functools
+import os
+import shlex
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..external import connect, vllm
+from ..external.chat_server import HOST, ChatServer, engine_answer
+from ..external.embedded import DEFAULT_MODEL
+from ..programs import Outage
+from .config import load_dotenv
+from .terminal import Result, errors, plain
+from .ui import require_free
+
+
+def run(flags: dict[str, Any]) -> Result:
+    load_dotenv()
+    port, key = flags["port"], os.environ.get("RAPOA_API_KEY")
+    require_free(port)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the server behind
+    with suppress(KeyboardInterrupt):
+        (_embedded if flags["embedded"] else _vllm)(flags, port, key)
+    return Result({}, [plain("Stopped.")])
+
+
+def _embedded(flags: dict[str, Any], port: int, key: str | None) -> None:
+    if other := next((name for name in ("lora", "vllm", "vllm_args") if name in flags), None):
+        raise ValueError(f"--{other.replace('_', '-')} is for vLLM. Leave out either that or --embedded.")
+    model = flags.get("model", DEFAULT_MODEL)
+    engine = connect(f"embedded/{model}").engine
+    with ChatServer(functools.partial(engine_answer, engine), [model], port, key):
+        _announce(model, port)
+        threading.Event().wait()
+
+
+def _vllm(flags: dict[str, Any], port: int, key: str | None) -> None:
+    model, adapters = flags.get("model", vllm.DEFAULT_MODEL), {}
+    for pair in flags.get("lora", ()):
+        name, equals, folder = pair.partition("=")
+        if not (name and equals):
+            raise ValueError(f"--lora takes NAME=FOLDER, not {pair!r}.")
+        adapters[name] = Path(folder).expanduser()
+    words = [*vllm.command(model, port, adapters, flags.get("vllm")), *shlex.split(flags.get("vllm_args", ""))]
+    if "vllm" not in flags and not vllm.has_gpu():
+        raise ValueError(
+            "vLLM needs an NVIDIA GPU, and none was found. `rapoa serve --embedded` serves a small model on the CPU."
+        )
+    errors.print(plain(f"Starting vLLM with {model}. The first start downloads both, which takes a while."))
+    with vllm.running(words, port, key) as process:
+        _announce(model, port)
+        raise Outage(f"vLLM ended with status {process.wait()}; its output is above.")
+
+
+def _announce(model: str, port: int) -> None:
+    errors.print(plain(f"Ready: --api-base http://{HOST}:{port}/v1 --model {model} (Ctrl-C stops it).", "bold"))

@@ -1,0 +1,26 @@
+"""Puts a run's caps on tokens, money and time in force."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dspy
+
+from ..programs.allowance import Allowance
+from .settings import CAPS, Settings
+
+
+@contextmanager
+def capped(settings: Settings, lms: Iterable[Any]) -> Iterator[None]:
+    """What the run's folder has already spent counts too. Inside another such block, that block's caps hold."""
+    caps = [getattr(settings, name) for name in CAPS]
+    if dspy.settings.get("rapoa_allowance") or not any(caps):
+        yield
+        return
+    allowance, journal = Allowance(*caps, prices=settings.prices), dspy.settings.get("rapoa_journal")
+    for lm in filter(None, lms):
+        allowance.amounts(lm.model, 0, 0)  # refuses a model without a price
+    for spent in journal.spent() if journal else ():
+        allowance.charge(*spent)
+    with dspy.context(rapoa_allowance=allowance):
+        yield
