@@ -1,5 +1,6 @@
 """Turns settings into what a command needs: the agent, its models and its run folder."""
 
+import functools
 import itertools
 import json
 import time
@@ -14,7 +15,7 @@ from ..envs import make
 from ..external import connect, track
 from ..external.store import tracking_uri
 from ..optimizers.caps import capped
-from ..optimizers.events import listening
+from ..optimizers.events import Event, Started, listening
 from ..optimizers.settings import ADJUSTABLE
 from ..programs import AGENTS, Agent, BudgetSpent, Outage, load_agent
 from ..programs.calls import digest
@@ -57,18 +58,26 @@ class Job:
         try:
             with (
                 track(folder) as path,
+                listening(functools.partial(self._keep_settings, path)),
                 capped(self.config, self.lms.values()),
                 Monitor() as monitor,
                 listening(monitor.hear),
             ):
-                unfinished = path / ".settings.json"
-                unfinished.write_text(json.dumps({"format": FORMAT, "settings": self._record()}, indent=1))
-                unfinished.replace(path / "settings.json")
                 yield path
         except (Outage, BudgetSpent, KeyboardInterrupt) as error:
             higher = "a higher cap and " * isinstance(error, BudgetSpent)
             error.add_note(f"Nothing is lost. To resume, run the same command with {higher}--out {folder}")
             raise
+
+    def _keep_settings(self, folder: Path, event: Event) -> None:
+        """Not before the run starts, so that a setting that is refused can be corrected."""
+        if isinstance(event, Started):
+            unfinished = folder / ".settings.json"
+            try:
+                unfinished.write_text(json.dumps({"format": FORMAT, "settings": self._record()}, indent=1))
+                unfinished.replace(folder / "settings.json")
+            except OSError as error:
+                raise Outage(f"{folder} cannot be written ({error.strerror}).") from None
 
     def _connect(self, role: RoleModel) -> dspy.LM:
         config = self.config

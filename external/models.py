@@ -5,10 +5,10 @@ import functools
 import logging
 import os
 import threading
-import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import dspy
@@ -37,14 +37,13 @@ class Model(Managed, dspy.LM):
 
     def _send(self, prompt: Any, options: dict[str, Any]) -> Any:
         deadline, pause = None, 0.5
-        scope = dspy.settings.get("rapoa_scope")
         while True:
             try:
                 return super()._send(prompt, options)
             except dspy.LMError as error:
                 if not is_retryable_lm_error(error):
                     raise
-                now = time.monotonic()
+                now = monotonic()
                 deadline, reason = deadline or now + self.patience, stop_for(error, self.kwargs.get("api_key"))
                 if now >= deadline:
                     raise Outage(f"{reason} Gave up after {self.patience:g} s.") from None
@@ -52,10 +51,7 @@ class Model(Managed, dspy.LM):
             if now >= self._quiet_until:  # one announcement for all the workers
                 self._quiet_until = now + max(wait, 5)
                 log.warning("%s Trying again in %.1f s, for up to %.0f s more.", reason, wait, deadline - now)
-            if (scope.stop if scope else threading.Event()).wait(wait):
-                raise CancelledError
-            if allowance := dspy.settings.get("rapoa_allowance"):
-                allowance.check()
+            _pause(wait)
             pause = min(2 * pause, 8)
 
     def dump_state(self) -> Any:
@@ -64,6 +60,15 @@ class Model(Managed, dspy.LM):
 
     def __deepcopy__(self, memo: Any) -> "Model":
         return self.copy()
+
+
+def _pause(seconds: float) -> None:
+    """Ends early if the run is stopped."""
+    scope = dspy.settings.get("rapoa_scope")
+    if (scope.stop if scope else threading.Event()).wait(seconds):
+        raise CancelledError
+    if allowance := dspy.settings.get("rapoa_allowance"):
+        allowance.check()
 
 
 def connect(

@@ -2,10 +2,10 @@
 
 import logging
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 
 import dspy
 from dspy import lm15
@@ -45,7 +45,7 @@ class Pool:
             try:
                 return server.complete(request)
             except (lm15.TransportError, lm15.ServerError, lm15.RateLimitError) as error:
-                self._resting[server] = time.monotonic() + min(error.retry_after or REST, 60)
+                self._resting[server] = monotonic() + min(error.retry_after or REST, 60)
                 tried.add(server)
                 if tried.issuperset(self.servers):
                     raise
@@ -60,7 +60,7 @@ class Pool:
                     self._read()
                 except (OSError, ValueError) as error:  # perhaps half written: the servers known so far remain
                     log.debug("%s", error)
-            now = time.monotonic()
+            now = monotonic()
             untried = [server for server in self.servers if server not in tried] or self.servers
             ready = [server for server in untried if self._resting.get(server, 0) <= now] or untried
             # Rendezvous hashing with bounded loads: a server that joins or leaves moves few episodes.

@@ -215,6 +215,7 @@ class Race(Protocol):
 
     def _judge(self, final: bool = False) -> None:
         self.ratings.fit()
+        drop = DROP * min(1, max(0.25, 2 * len(self.open) / self.field))  # haste pays only if other edits are waiting
         for edit in sorted(self.open, key=self.ratings.helps, reverse=True):
             helps, trials = self.ratings.helps(edit), len(self.open[edit])
             last = final or trials >= MAX_TRIALS
@@ -222,7 +223,7 @@ class Race(Protocol):
                 self._close(edit, "rejected", obstacle)
             elif trials and self._clears(edit, KEEP if last else ACCEPT):
                 self._close(edit, "accepted")
-            elif last or (helps < DROP and trials >= self._owed.get(edit, 0)):
+            elif last or (helps < drop and trials >= self._owed.get(edit, 0)):
                 if not last and helps >= HOPELESS and trials < 2 * SECOND_LOOK:
                     self._dropped[edit] = self.open[edit]
                 self._close(edit, "undecided" if final and self._spare <= 0 and DROP <= helps < KEEP else "rejected")

@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-
 Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck"]
 
 

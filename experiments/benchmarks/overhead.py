@@ -89,9 +89,7 @@ def main() -> None:
                 usage = play(url, f"{play.__name__}-{size}-{reuse}", max_episodes=size, reuse=reuse)
                 each = 1000 * (time.process_time() - began) / (usage["calls"] + usage["reused"])
                 counts = f"{usage['calls']:,} | {usage['reused']:,}"
-                print(
-                    f"| {play.__name__.replace('_', ' ')} | {size} | {'on' if reuse else 'off'} | {counts} | {each:.2f} |"
-                )
+                print(f"| {play.__name__} | {size} | {'on' if reuse else 'off'} | {counts} | {each:.2f} |")
 
 
 if __name__ == "__main__":

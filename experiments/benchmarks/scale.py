@@ -43,9 +43,8 @@ def long_run(calls: int) -> None:
         return optimizer, time.monotonic() - began
 
     first, seconds = compile_once()
-    print(
-        f"{first.usage.calls:,} calls took {seconds:.0f} s.\n\n| calls so far | CPU ms for each | peak MB |\n|---|---|---|"
-    )
+    print(f"{first.usage.calls:,} calls took {seconds:.0f} s.\n")
+    print("| calls so far | CPU ms for each | peak MB |\n|---|---|---|")
     for before, after in itertools.pairwise(marks):
         print(f"| {after[0]:,} | {1000 * (after[1] - before[1]) / (after[0] - before[0]):.2f} | {after[2]:.0f} |")
     again, seconds = compile_once()

@@ -1,0 +1,150 @@
+"""Whole processes, a real model and real servers. The model is tiny, so these show that things work, not how well."""
+
+import json
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import urllib3
+from rapoa.experiments.benchmarks.scripted import scripted_answer
+from rapoa.external.chat_server import Answer, refusal
+from uv import find_uv_bin
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
+RAPOA = Path(sys.executable).with_name("rapoa")
+TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(*words):
+    with subprocess.Popen([RAPOA, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def finished(*words):
+    return json.loads(subprocess.check_output([RAPOA, *map(str, words), "--json"]))
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def answers(url):
+    try:
+        return urllib3.request("GET", url, retries=False).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve, logged):
+    workers, rng, lock = 4, random.Random(0), threading.Lock()
+    job = ("optimize", "--max-episodes", 120, "--workers", workers, "--seeds", "500-503", "--set", "max_steps=16")
+    job += ("--set", "timeout=1", "--set", "threshold=0.01", "--seed", 1)
+    calm_server = serve()
+    calm = finished(*job, "--api-base", calm_server.url, "--out", "calm")
+    _, calm_runs, calm_traces = logged()
+    answered, faults = [], Counter()
+
+    def stormy(body):
+        with lock:
+            fault = rng.choice(["drop", "429", "500", "hang"]) if rng.random() < 0.03 else None
+        faults[fault] += 1
+        if fault is None:
+            answered.append(json.dumps(body))
+            return scripted_answer(body)
+        time.sleep(1.5 * (fault == "hang"))
+        return {"429": Answer(429, {}, {"Retry-After": "0"}), "500": refusal(500, "oops")}.get(fault)
+
+    words = (*job, "--api-base", serve(stormy).url, "--out", "storm")
+    stops = sorted(random.Random(1).sample(range(1, len(calm_server.bodies) - 60), 20))
+    for stop, how in zip(stops, [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT] * 5, strict=True):
+        with started(*words) as process:
+            target = max(stop, len(answered) + 1)
+            wait_for(lambda target=target: len(answered) >= target, process)
+            process.send_signal(how)
+            assert process.wait() in (-signal.SIGKILL, 130)
+        assert json.loads(Path("storm/program.json").read_text())
+    storm = finished(*words)
+
+    assert len(faults) == 5 and calm["accepted"] > 0
+    assert Path(storm["program"]).read_text() == Path(calm["program"]).read_text()
+    assert (storm["candidates"], storm["after"]["episodes"]) == (calm["candidates"], calm["after"]["episodes"])
+    assert set(answered) == set(map(json.dumps, calm_server.bodies))
+    assert len(answered) - len(calm_server.bodies) <= 20 * workers  # those in flight at each kill
+    _, runs, traces = logged()
+    assert (len(runs), len(traces)) == (2 * len(calm_runs), 2 * len(calm_traces))
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+@pytest.mark.parametrize("protocol", [("--max-episodes", 14, "--cycles", 1), ("smoke", "--cycles", 1)])
+def test_the_embedded_model_is_optimized_and_every_reply_parses(protocol):
+    limits = ("--set", "max_steps=3", "--set", "mutator_tokens=300", "--seeds", "500-501", "--prompts", "plain")
+    words = ("optimize", *protocol, *limits, "--model", TINY, "--out", "run")
+    result = finished(*words)
+    assert result["roles"]["analyzer"]["calls"] > 0
+    assert sum(episode["parse_failures"] for episode in result["before"]["episodes"]) == 0
+    assert finished(*words)["usage"]["calls"] == 0
+
+
+def test_a_run_survives_the_restart_of_a_real_server():
+    port = free_port()
+    url, server = f"http://127.0.0.1:{port}/v1", ("serve", "--embedded", "--model", TINY, "--port", port)
+    job = ("evaluate", "--env", "babyai/putnext", "--api-base", url, "--seeds", "1-2", "--workers", 1, "--out", "run")
+    job += ("--set", "max_steps=10", "--set", "sampling={max_tokens: 24}", "--json")
+    journal = Path("run/journal.db-wal")
+    with started(*server) as first:
+        wait_for(lambda: answers(f"{url}/models"), first)
+        with started(*job) as run:
+            wait_for(lambda: journal.exists() and journal.read_bytes().count(b"finish_reason") > 3, run)
+            first.kill()
+            time.sleep(2)
+            assert run.poll() is None
+            with started(*server):
+                output = run.communicate()[0]
+    assert run.returncode == 0 and json.loads(output)["usage"]["calls"] == 40
+
+
+def test_the_readme_example_runs_as_written(serve):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    server = serve(models=["gpt-oss-20b"])
+    subprocess.run([sys.executable, "-c", code.replace("http://127.0.0.1:8000/v1", server.url)], check=True)
+    assert json.loads(Path("putnext.json").read_text())["rapoa"]["agent"] == "spa" and len(server.bodies) > 1000
+
+
+def test_the_ui_serves_the_runs(serve, logged):
+    finished("evaluate", "--api-base", serve().url, "--seeds", "500")
+    port, (run,) = free_port(), logged()[1]
+    with started("ui", "--port", port) as ui:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), ui)
+        assert answers(f"http://127.0.0.1:{port}/get-artifact?path=episodes.json&run_uuid={run.info.run_id}")
+
+
+def test_the_wheel_holds_every_source_and_data_file(tmp_path):
+    subprocess.run(["git", "clone", "--quiet", ROOT, "source"], check=True)
+    subprocess.run([find_uv_bin(), "build", "--quiet", "--wheel", "--out-dir", "dist", "source"], check=True)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    tracked = subprocess.check_output(["git", "-C", "source", "ls-files", "*/*"], text=True).split()
+    wanted = {f"rapoa/{name}" for name in tracked if not name.startswith(("tests/", "docs/", ".ci/"))}
+    assert wanted == {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("rapoa/")}
