@@ -53,8 +53,8 @@ class Config(Settings, frozen=True):
     env: str = "babyai/goto"
     agent: Annotated[Literal["spa", "robust-cot"], Name] = "spa"
     prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
-    history: int | None = Field(None, ge=0)
-    max_steps: int | None = Field(None, ge=1)
+    history: int | None = Field(default=None, ge=0)
+    max_steps: int | None = Field(default=None, ge=1)
     program: str | None = None
 
     train_seeds: Seeds | None = None
@@ -63,11 +63,13 @@ class Config(Settings, frozen=True):
 
     model: str | None = None
     api_base: Addresses = ()
-    sampling: dict[str, Any] = Field({})  # sent with every request, such as reasoning_effort
-    roles: dict[str, RoleModel] = Field({})
-    patience: float = Field(180, ge=0)
-    timeout: float = Field(900, gt=0)
-    num_threads: int | None = Field(None, ge=1, le=1024, validation_alias=AliasChoices("workers", "num_threads"))
+    sampling: dict[str, Any] = Field(default={})  # sent with every request, such as reasoning_effort
+    roles: dict[str, RoleModel] = Field(default={})
+    patience: float = Field(default=180, ge=0)
+    timeout: float = Field(default=900, gt=0)
+    num_threads: int | None = Field(
+        default=None, ge=1, le=1024, validation_alias=AliasChoices("workers", "num_threads")
+    )
     out: str | None = None
 
     @model_validator(mode="after")

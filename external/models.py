@@ -58,7 +58,7 @@ class Model(Managed, dspy.LM):
         """Nothing: a saved program names no server and holds no key."""
         return None
 
-    def __deepcopy__(self, memo: Any) -> "Model":
+    def __deepcopy__(self, memo: Any) -> dspy.BaseLM:
         return self.copy()
 
 

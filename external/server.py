@@ -6,6 +6,7 @@ from typing import Any
 import urllib3
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
+from urllib3.util import parse_url
 
 from ..programs import SetupError
 from .replies import read_reply
@@ -15,7 +16,7 @@ class Server:
     """Makes one attempt at `/chat/completions`, with the served id and every setting as given."""
 
     def __init__(self, api_base: str, api_key: str | None, timeout: float) -> None:
-        address = urllib3.util.parse_url(api_base.strip())
+        address = parse_url(api_base.strip())
         if address.auth or address.query:
             raise ValueError("The server's address must hold no password or query. Put the key in RAPOA_API_KEY.")
         if address.scheme not in ("http", "https") or not address.host:
@@ -41,7 +42,7 @@ class Server:
             return []
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        body = request_kwargs(request, "chat") | {"model": request.model}
+        body: dict[str, Any] = request_kwargs(request, "chat") | {"model": request.model}
         body |= body.pop("extra_body", {})
         if "max_completion_tokens" in body:  # local servers all know the older name; not all know the newer
             body["max_tokens"] = body.pop("max_completion_tokens")

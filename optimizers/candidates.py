@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import dspy
 
@@ -52,7 +52,7 @@ def prompts_of(program: dspy.Module) -> Prompts:
 def with_prompts(program: dspy.Module, prompts: Mapping[str, str]) -> dspy.Module:
     copy = program.deepcopy()
     for name, predictor in copy.named_predictors():
-        signature = predictor.signature
+        signature: Any = predictor.signature
         if signature is not None and signature.instructions != prompts[name]:
             predictor.signature = signature.with_instructions(prompts[name])
     return copy

@@ -9,6 +9,7 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError
 
 from ..envs import TextEnv
+from ..programs import Agent
 from ..programs.adapter import Sentence
 from .asking import Role, game_of, world_of
 from .candidates import Candidate, Prompts, Proposal
@@ -134,13 +135,13 @@ class Coach:
 
     def teach(self, prompts: Prompts, evidence: Evidence, game: TextEnv) -> Proposal | None:
         """Worked examples: first one for each situation, later those in which the agent still goes wrong."""
-        if game.things is None:
+        if game.things is None or not isinstance(self.rollouts.program, Agent):
             return None
         with self._searching:
             self._playbook = self._playbook or Playbook(
                 winning_moments(evidence.trainset[:SEARCHED_SEEDS]), game.things
             )
-        book, agent = self._playbook, self.rollouts.program
+        book, agent = self._playbook, self.rollouts.variant(prompts)
         played = [moment for each in evidence.episodes if each.trajectory for moment in moments(each.trajectory)]
         known = [moment for moment in played if book.situation(moment) in book.actions]
         wrong = [moment for moment in known if moment.step.action != book.ideal(moment).action]
@@ -168,7 +169,7 @@ class Coach:
         self, prompts: Prompts, proposal: Proposal, game: TextEnv | None, mistakes: Sequence[Moment], bad: Rollout
     ) -> bool:
         """Whether a diagnosed step goes otherwise under the proposal and, where a win is known, towards it."""
-        if game and mistakes:
+        if game and mistakes and isinstance(self.rollouts.program, Agent):
             before, after = (self._replay(each, game, mistakes) for each in (prompts, prompts | proposal))
             return any(
                 new != old and (new in moment.winning or not moment.winning)

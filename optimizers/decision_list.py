@@ -21,7 +21,7 @@ def decision_list(cases: Iterable[tuple[str, str]]) -> list[Rule]:
             for phrase in phrases(text):
                 labels[phrase][label] += count
         if len(totals) == 1:
-            return [*rules, ("", *totals)]
+            return [*rules, ("", next(iter(totals)))]
         # Best is a phrase that settles a whole label, then one that settles many cases, then a short one.
         pure = [
             (count == totals[label], count, -len(phrase.split()), len(phrase), phrase, label)

@@ -8,7 +8,7 @@ every open edit, whether it had that edit or not, and no single lucky score stan
 import math
 from collections import deque
 from collections.abc import Iterable, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -58,6 +58,7 @@ class Ratings:
         mean = np.array([self._posterior(term)[0] for term in terms])
         pull, precision = np.array([self._priors.get(term) or _natural(*PRIORS[term[0]]) for term in terms]).T
 
+        factor: Any = None
         for attempt in range(100):
             predicted = expit(design @ mean)
             spread = np.maximum(predicted * (1 - predicted), 1e-3)
@@ -67,7 +68,7 @@ class Ratings:
             mean += step / max(1, np.abs(step).max() / 2) * (1 if attempt < 10 else 0.5)
             if np.abs(step).max() < 0.5:
                 break
-        variance = linalg.lapack.dpotri(factor[0])[0].diagonal()
+        variance = linalg.cho_solve(factor, np.eye(len(terms)), check_finite=False).diagonal()
         self._fitted = dict(zip(terms, zip(mean.tolist(), variance.tolist(), strict=True), strict=True))
         self._eases = mean[[kind == "seed" for kind, _ in terms]]
 

@@ -16,30 +16,30 @@ ADJUSTABLE = {"num_threads", "cycles", "max_episodes", "prices", *CAPS}
 class Settings(BaseModel, extra="forbid", frozen=True):
     protocol: Literal["race", "paper"] = "race"
     threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always
-    cycles: int | None = Field(None, ge=0)  # calls of the proposer
-    max_episodes: int | None = Field(None, ge=1)  # calls of the program
-    max_tokens: int | None = Field(None, ge=1)  # prompt and completion, of all the calls that a model answers
-    max_cost: float | None = Field(None, gt=0)  # US dollars
-    max_minutes: float | None = Field(None, gt=0)
+    cycles: int | None = Field(default=None, ge=0)  # calls of the proposer
+    max_episodes: int | None = Field(default=None, ge=1)  # calls of the program
+    max_tokens: int | None = Field(default=None, ge=1)  # prompt and completion, of all the calls that a model answers
+    max_cost: float | None = Field(default=None, gt=0)  # US dollars
+    max_minutes: float | None = Field(default=None, gt=0)
     prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}  # for a million prompt and completion tokens
     modules: str = "both"  # what may be edited: "both" (all), "random" (one drawn each cycle) or a predictor's name
     seed: int = 0
     inference_seed: int = 1
-    num_threads: int | None = Field(None, ge=1, le=1024)  # changes the speed, never the result
+    num_threads: int | None = Field(default=None, ge=1, le=1024)  # changes the speed, never the result
     reuse: bool = True  # whether an exact repeat at temperature 0 is answered from memory
     failure_score: float = 0.0  # of a call in which DSPy could not parse a reply
-    analyzer_tokens: int = Field(32768, ge=1)
-    mutator_tokens: int = Field(8192, ge=1)
-    evidence_chars: int | None = Field(None, ge=200)  # the most episode text in one question to the analyzer
+    analyzer_tokens: int = Field(default=32768, ge=1)
+    mutator_tokens: int = Field(default=8192, ge=1)
+    evidence_chars: int | None = Field(default=None, ge=200)  # the most episode text in one question to the analyzer
 
     rule: Literal["mean", "wilcoxon"] = "mean"
     pressure: Literal["hsp", "lsp"] = "hsp"
-    bag_size: int = Field(18, ge=1)
-    analyzed: int = Field(6, ge=1)
-    pool_size: int = Field(20, ge=0)
+    bag_size: int = Field(default=18, ge=1)
+    analyzed: int = Field(default=6, ge=1)
+    pool_size: int = Field(default=20, ge=0)
 
-    width: int | None = Field(None, ge=1, le=1024)  # episodes under way at once
-    max_growth: int = Field(4000, ge=0)  # characters that a prompt may gain over its start
+    width: int | None = Field(default=None, ge=1, le=1024)  # episodes under way at once
+    max_growth: int = Field(default=4000, ge=0)  # characters that a prompt may gain over its start
     short_looks: bool = True  # whether the search stops an agent that is stuck; confirmation never does
 
     @model_validator(mode="before")

@@ -83,7 +83,7 @@ class Scope:
         return self.usage.calls + self.usage.reused
 
     def count(self, **counts: int) -> None:
-        self.usage.add(**counts)
+        self.usage.add(None, **counts)
         if self.total:
             caller = (dspy.settings.caller_modules or [None])[-1]
             self.total(vars(caller).get("role") if caller else None, **counts)

@@ -52,7 +52,7 @@ class Usage(BaseModel):
                 self.roles[role] = Usage()
             for usage in (self, self.roles[role]) if role else (self,):
                 for name, count in counts.items():
-                    usage.__dict__[name] += count
+                    setattr(usage, name, getattr(usage, name) + count)
 
     def merge(self, other: "Usage") -> None:
         self.add(**other.model_dump())

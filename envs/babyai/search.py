@@ -74,10 +74,10 @@ def _goal(level: Any, things: dict[Cell, Any]) -> tuple[Callable[[Any], bool], C
         return {(int(x), int(y)) for x, y in instruction.desc.obj_poss}
 
     if isinstance(mission, verifier.SeqInstr):
-        before = isinstance(mission, verifier.BeforeInstr)
-        first, second = (mission.instr_a, mission.instr_b) if before else (mission.instr_b, mission.instr_a)
+        before, both = isinstance(mission, verifier.BeforeInstr), level.instrs
+        first, second = (both.instr_a, both.instr_b) if before else (both.instr_b, both.instr_a)
         targets = go_to(second)
-        if (mission.a_done if before else mission.b_done) != "success":
+        if (both.a_done if before else both.b_done) != "success":
             return among(first.desc), lambda _, state, front: state.freed is not None and front in targets
         return lambda _: False, lambda _, __, front: front in targets
     if isinstance(mission, verifier.GoToInstr):

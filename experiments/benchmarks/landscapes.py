@@ -14,6 +14,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import dspy
+from dspy.signatures import make_signature
 
 from ...optimizers import RAPOA
 from ...optimizers.candidates import prompts_of
@@ -76,8 +77,8 @@ class World:
         class Player(dspy.Module):
             def __init__(self) -> None:
                 super().__init__()
-                self.eyes = dspy.Predict(dspy.Signature("scene -> summary", "Say what you see"))
-                self.hands = dspy.Predict(dspy.Signature("summary -> action", "Say what you do"))
+                self.eyes = dspy.Predict(make_signature("scene -> summary", "Say what you see"))
+                self.hands = dspy.Predict(make_signature("summary -> action", "Say what you do"))
 
             def forward(self, seed: int) -> dspy.Prediction:
                 world.episodes += 1
