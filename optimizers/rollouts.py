@@ -143,12 +143,12 @@ class Rollouts:
         if self.left < 1:
             raise RuntimeError("An optimizer tried to play past its budget.")
         self.played += 1
-        scope = self._scope(digest(self.key, prompts, example.toDict(), short_look), short_look=short_look)
+        scope = self._scope(digest(prompts, example.toDict(), short_look), short_look=short_look)
         return Job(self.spawn(lambda: self._play(prompts, example, scope)), scope)
 
     def scope(self, *name: Any) -> Scope:
         """For model calls outside episodes. The name must be unique in the run, and the same when it is replayed."""
-        return self._scope(digest(self.key, name))
+        return self._scope(digest(name))
 
     def within(self, scope: Scope, **settings: Any) -> Any:
         lm = managed(dspy.settings.lm)
@@ -185,8 +185,9 @@ class Rollouts:
 
     def _play(self, prompts: Prompts, example: dspy.Example, scope: Scope) -> Rollout:
         program, trace, began = self.variant(prompts), [], time.monotonic()
+        key = digest(self.key, scope.name)
         journal = self._journal if isinstance(program, Agent) else None
-        if journal and (stored := journal.get(scope.name)):
+        if journal and (stored := journal.get(key)):
             record = json.loads(stored)
             prediction, requests = outcome(Trajectory.model_validate(record["trajectory"])), record["requests"]
             scope.count(reused=record["calls"])
@@ -199,7 +200,7 @@ class Rollouts:
             requests = len(scope.turns)
             if journal and prediction is not None and set(prediction.keys()) == {"trajectory", "reward"}:
                 record = {"requests": requests, "calls": scope.calls}
-                journal.put(scope.name, json.dumps(record | {"trajectory": prediction.trajectory.model_dump()}))
+                journal.put(key, json.dumps(record | {"trajectory": prediction.trajectory.model_dump()}))
 
         with self.within(replace(scope, name=digest(scope.name, "metric"), turns=type(scope.turns)())):
             score, feedback = self._score(example, prediction)
@@ -208,7 +209,7 @@ class Rollouts:
         names = {id(predictor): name for name, predictor in program.named_predictors()}
         calls = [Call(names[id(p)], i, o.toDict()) for p, i, o in (() if trajectory else trace) if id(p) in names]
         cost = scope.usage, requests, time.monotonic() - began
-        rollout = Rollout(scope.name, example, prompts, score, feedback, trajectory, calls, *cost)
+        rollout = Rollout(key, example, prompts, score, feedback, trajectory, calls, *cost)
         emit(Played(rollout))
         return rollout
 

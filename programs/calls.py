@@ -99,7 +99,8 @@ class Managed(dspy.BaseLM):
             return self._ask(prompt, options)
         if scope.stop.is_set():
             raise CancelledError
-        key = digest(identity(self), request_to_dict(prompt), options, scope.seed, dspy.settings.get("reply_form"))
+        asked = request_to_dict(prompt)
+        key = digest(identity(self), asked, options, scope.seed, dspy.settings.get("reply_form"))
         scope.turns[key] += 1
         own = digest(key, scope.name, scope.turns[key])
         shared = key if scope.share and prompt.config.temperature == 0 else own
@@ -108,7 +109,9 @@ class Managed(dspy.BaseLM):
                 scope.unshared += bool(private)
                 scope.count(reused=1)
                 return response_from_dict(json.loads(stored))
-            response: Response = self._within_caps(self._seeded(prompt, scope, own), options)
+            response: Response = self._within_caps(
+                self._seeded(prompt, scope, (asked["messages"], scope.turns[key])), options
+            )
             empty = not (response.text or response.tool_calls)
             scope.unshared += empty or shared == own
             scope.memory.put(own if empty else shared, json.dumps(response_to_dict(response) | {"model": self.model}))
@@ -121,13 +124,13 @@ class Managed(dspy.BaseLM):
         )
         return response
 
-    def _seeded(self, request: Request, scope: Scope, call: str) -> Request:
-        """Greedy calls carry the inference seed. Each sampled call gets its own, so that repeats differ."""
+    def _seeded(self, request: Request, scope: Scope, call: object) -> Request:
+        """Greedy calls carry the inference seed. Each sampled call gets its own, whichever server answers it."""
         if scope.seed is None or request.config.seed is not None:
             return request
         if isinstance(self.engine, str) and "seed" not in self.supported_params:
             return request
-        seed = scope.seed if request.config.temperature == 0 else int(call[:7], 16)
+        seed = scope.seed if request.config.temperature == 0 else int(digest(scope.seed, scope.name, call)[:7], 16)
         return replace(request, config=replace(request.config, seed=seed))
 
     def _within_caps(self, request: Request, options: dict[str, Any]) -> Response:

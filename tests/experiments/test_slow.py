@@ -58,10 +58,14 @@ def answers(url):
         return False
 
 
+def verdicts(runs):
+    return Counter((run.data.tags.get("change"), run.data.tags.get("reason")) for run in runs)
+
+
 def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve, logged):
     workers, rng, lock = 4, random.Random(0), threading.Lock()
     job = ("optimize", "--max-episodes", 120, "--workers", workers, "--seeds", "500-503", "--set", "max_steps=16")
-    job += ("--set", "timeout=1", "--set", "threshold=0.01", "--seed", 1)
+    job += ("--set", "timeout=1", "--set", "threshold=0.01", "--seed", 2)
     calm_server = serve()
     calm = finished(*job, "--api-base", calm_server.url, "--out", "calm")
     _, calm_runs, calm_traces = logged()
@@ -88,13 +92,14 @@ def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve,
         assert json.loads(Path("storm/program.json").read_text())
     storm = finished(*words)
 
-    assert len(faults) == 5 and calm["accepted"] > 0
+    assert len(faults) == 5 and calm["candidates"] > 10
     assert Path(storm["program"]).read_text() == Path(calm["program"]).read_text()
     assert (storm["candidates"], storm["after"]["episodes"]) == (calm["candidates"], calm["after"]["episodes"])
     assert set(answered) == set(map(json.dumps, calm_server.bodies))
     assert len(answered) - len(calm_server.bodies) <= 20 * workers  # those in flight at each kill
     _, runs, traces = logged()
     assert (len(runs), len(traces)) == (2 * len(calm_runs), 2 * len(calm_traces))
+    assert verdicts(runs) == verdicts([*calm_runs, *calm_runs])
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 

@@ -169,6 +169,15 @@ def test_only_the_same_server_model_settings_and_seed_share_replies(serve):
         ]
 
 
+def test_a_servers_address_changes_nothing_that_is_asked(serve):
+    servers = [serve(), serve()]
+    for server in servers:
+        with dspy.context(lm=connect(api_base=server.url)):
+            RAPOA(episode_return, max_episodes=14).compile(SPA(max_steps=3), trainset=episodes(GOTO, range(20)))
+    assert sorted(map(str, servers[0].bodies)) == sorted(map(str, servers[1].bodies))
+    assert len({body["seed"] for body in servers[0].bodies}) > 2
+
+
 def test_an_empty_reply_is_asked_for_again(serve):
     server = serve(lambda body: completion("PLAN: x\nACTION: drop" if "ACTION" in str(body) else ""))
     with dspy.context(lm=connect(api_base=server.url)), track("run"):
