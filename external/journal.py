@@ -14,6 +14,8 @@ FORMAT = 1
 class Journal(Memory):
     """An entry is committed before it is used, so it survives `kill -9`. Keys are digests; no request is stored."""
 
+    durable = True
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path, self._lock = path, threading.Lock()

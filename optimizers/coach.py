@@ -159,10 +159,10 @@ class Coach:
             lessons[name] = [(moment.mission, book.ideal(moment)) for moment in chosen]
         notes = {"kind": "examples", "change": "Worked examples, from searching the training seeds for wins."}
         proposal = Proposal(with_examples(agent, prompts, lessons, book.rules()), notes)
-        rehearsed = wrong[-REPLAYED:]
+        rehearsed = wrong[-2 * REPLAYED :]
         actions = self._replay(prompts | proposal, game, rehearsed)
-        if not any(action == book.ideal(moment).action for action, moment in zip(actions, rehearsed, strict=True)):
-            proposal.flaw = "Replayed with it, the diagnosed steps went no better."
+        if actions == [moment.step.action for moment in rehearsed]:  # a few steps are too few to ask for more
+            proposal.flaw = "Replayed with it, the diagnosed steps did not change."
         return proposal
 
     def _changes_anything(

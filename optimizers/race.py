@@ -85,6 +85,8 @@ class Race(Protocol):
         while not self.out_of_ideas and self._spare > (self.width if cycle > 1 else 0):
             room = self.field - len(self.open) - PER_CYCLE * len(self._requests)
             affordable = cycle <= self.field / PER_CYCLE + self._taken / EPISODES_PER_CYCLE
+            # Cycles that overlap cannot see each other's edits, and would repeat them if they read the same episodes.
+            affordable &= not self.reentrant or cycle <= self._taken / 2
             if (
                 self._taken >= max(PER_CYCLE, self.width // 4) and room >= PER_CYCLE - 1 and affordable
             ) or not self._advance():

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
+from threadpoolctl import ThreadpoolController
 
 MEMORY = 1000  # episodes that are fitted, so that a fit costs the same however long the run
 
@@ -23,6 +24,8 @@ EFFECTS = np.linspace(-4, 4, 81)
 GOOD = EFFECTS > 0
 _SIZES = np.exp(-0.5 * (EFFECTS / 1.25) ** 2)
 EFFECT_PRIOR = np.where(EFFECTS == 0, 0.5, np.where(GOOD, 0.2, 0.3) * _SIZES / _SIZES[GOOD].sum())
+
+_BLAS = ThreadpoolController()
 
 Term = tuple[str, int]
 BASE: Term = ("base", 0)
@@ -47,6 +50,11 @@ class Ratings:
         self._episodes.append(([BASE, ("seed", seed), *(("edit", edit) for edit in sorted(edits))], score))
 
     def fit(self) -> None:
+        # The matrices are small. BLAS's threads would only spin, and take cores from the model.
+        with _BLAS.limit(limits=1):
+            self._fit()
+
+    def _fit(self) -> None:
         """Newton's method from the last fit, Laplace's approximation, then a round of expectation propagation."""
         terms: dict[Term, int] = {}
         columns = [terms.setdefault(term, len(terms)) for present, _ in self._episodes for term in present]

@@ -29,6 +29,8 @@ def digest(*parts: Any) -> str:
 class Memory:
     """Texts by key, for as long as this object lives. The journal is the one that outlives a process."""
 
+    durable = False  # whether a later process can replay from it
+
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._in_flight: dict[str, Future[None]] = {}
@@ -113,8 +115,10 @@ class Managed(dspy.BaseLM):
                 self._seeded(prompt, scope, (asked["messages"], scope.turns[key])), options
             )
             empty = not (response.text or response.tool_calls)
-            scope.unshared += empty or shared == own
-            scope.memory.put(own if empty else shared, json.dumps(response_to_dict(response) | {"model": self.model}))
+            place = own if empty else shared
+            scope.unshared += place == own
+            if place != own or scope.memory.durable:
+                scope.memory.put(place, json.dumps(response_to_dict(response) | {"model": self.model}))
         scope.count(
             calls=1,
             prompt_tokens=response.usage.input_tokens or 0,

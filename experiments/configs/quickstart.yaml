@@ -3,5 +3,5 @@ env: babyai/goto
 prompts: plain
 max_steps: 24
 max_episodes: 42
-cycles: 1
+cycles: 2
 test_seeds: 500-511

@@ -1,5 +1,7 @@
+import gc
 import json
 import sqlite3
+import sys
 import threading
 from pathlib import Path
 
@@ -136,3 +138,19 @@ def test_eight_parallel_runs_log_to_their_own_runs(logged):
     for run in runs:
         table = json.loads(Path(client.download_artifacts(run.info.run_id, "episodes.json")).read_text())
         assert run.info.run_name == f"run{len(table['data'])} evaluation"
+
+
+@pytest.mark.slow
+def test_memory_levels_off_over_50_000_calls():
+    blocks = []
+
+    def proposer(prompts, evidence, lineage):
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+        return ()
+
+    optimizer = RAPOA(episode_return, protocol="paper", cycles=24, reuse=False, proposer=proposer)
+    with dspy.context(lm=scripted_lm()), track("run"):
+        optimizer.compile(SPA(), trainset=episodes("babyai/putnext", range(500)))
+    assert optimizer.usage.calls > 50_000
+    assert min(blocks[-6:]) - min(blocks[8:14]) < 20_000  # less than one object for each call in between
