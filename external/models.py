@@ -48,8 +48,8 @@ class Model(Managed, dspy.LM):
                 if now >= deadline:
                     raise Outage(f"{reason} Gave up after {self.patience:g} s.") from None
                 wait = min(max(error.retry_after or 0, pause), LONGEST_WAIT, deadline - now)
-            if now >= self._quiet_until:  # one announcement for all the workers
-                self._quiet_until = now + max(wait, 5)
+            if now >= Model._quiet_until:  # one announcement for all the workers and roles
+                Model._quiet_until = now + max(wait, 5)
                 log.warning("%s Trying again in %.1f s, for up to %.0f s more.", reason, wait, deadline - now)
             _pause(wait)
             pause = min(2 * pause, 8)

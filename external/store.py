@@ -1,5 +1,6 @@
 """Where MLflow's store is, and how to open it."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def open_experiment(uri: str) -> tuple[Any, str]:
     """A client, and the id of the experiment that `MLFLOW_EXPERIMENT_NAME` names (by default, `rapoa`)."""
     import mlflow
 
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "rapoa"
 
     def find_or_create(artifacts: str | None) -> tuple[Any, str]:

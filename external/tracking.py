@@ -120,7 +120,6 @@ class Recorder:
         try:
             from .mlflow_log import RunLog
 
-            logging.getLogger("mlflow").setLevel(logging.WARNING)
             self._run = self._run or RunLog(*self._where, self._started)
             action(self._run)
         except Exception as error:

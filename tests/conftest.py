@@ -22,6 +22,7 @@ def apart(tmp_path, monkeypatch, store):
     """Each test has its own folder, environment and MLflow experiment."""
     saved = dict(os.environ)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rapoa.external.models.Model._quiet_until", 0.0)
     for name in [name for name in os.environ if name.startswith("RAPOA_")]:
         del os.environ[name]
     os.environ.update(MLFLOW_TRACKING_URI=store, MLFLOW_EXPERIMENT_NAME=tmp_path.name)
