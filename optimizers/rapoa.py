@@ -73,7 +73,7 @@ class RAPOA(Teleprompter):
                             break
                         emit(CycleBegan(cycle))
                         lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
-                        protocol.gate(_candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
+                        protocol.gate(self._candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
                     prompts = protocol.finish()
             except BudgetSpent as reason:
                 prompts = protocol.break_off(str(reason))
@@ -128,27 +128,26 @@ class RAPOA(Teleprompter):
         emit(Started("optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0]))
         return protocol, proposer
 
-
-def _candidates(
-    propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts
-) -> Iterator[Candidate]:
-    """Draw from the proposer one at a time, with its model calls counted and journalled."""
-    scope = rollouts.scope("propose", evidence.cycle, parent)
-    with rollouts.within(scope):
-        proposals = iter(propose(dict(parent), evidence, lineage))
-    while True:
+    def _candidates(
+        self, propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts
+    ) -> Iterator[Candidate]:
+        """Draw from the proposer one at a time, with its model calls counted and journalled."""
+        scope = rollouts.scope("propose", self.settings.seed, evidence.cycle, parent)
         with rollouts.within(scope):
-            changes = next(proposals, None)
-        if changes is None:
-            return
-        if unknown := changes.keys() - parent.keys():
-            raise ValueError(f"The proposer changed {min(unknown)!r}; the program has only {', '.join(parent)}.")
-        prompts = parent | {name: inspect.cleandoc(text) for name, text in changes.items()}  # as DSPy stores them
-        candidate = Candidate(evidence.cycle, parent, prompts, getattr(changes, "notes", {}), scope.usage)
-        scope.usage = Usage()
-        if flaw := getattr(changes, "flaw", "") or _flaw(candidate, evidence.modules):
-            candidate.verdict, candidate.reason = "refused", flaw
-        yield candidate
+            proposals = iter(propose(dict(parent), evidence, lineage))
+        while True:
+            with rollouts.within(scope):
+                changes = next(proposals, None)
+            if changes is None:
+                return
+            if unknown := changes.keys() - parent.keys():
+                raise ValueError(f"The proposer changed {min(unknown)!r}; the program has only {', '.join(parent)}.")
+            prompts = parent | {name: inspect.cleandoc(text) for name, text in changes.items()}  # as DSPy stores them
+            candidate = Candidate(evidence.cycle, parent, prompts, getattr(changes, "notes", {}), scope.usage)
+            scope.usage = Usage()
+            if flaw := getattr(changes, "flaw", "") or _flaw(candidate, evidence.modules):
+                candidate.verdict, candidate.reason = "refused", flaw
+            yield candidate
 
 
 def _flaw(candidate: Candidate, editable: Sequence[str]) -> str:

@@ -86,6 +86,18 @@ def test_skips_draw_three_more_samples(model):
     assert "E2.S1" in questions[0] and "facing" in questions[0] and "World rules" in questions[0]
 
 
+def test_the_runs_seed_decides_what_is_sampled(model):
+    def sampling_seeds(seed):
+        requests = model()
+        settings = SMALL | {"bag_size": 1, "analyzed": 1}
+        RAPOA(episode_return, seed=seed, **settings).compile(
+            SPA(max_steps=2), trainset=episodes("babyai/goto", range(3))
+        )
+        return [sent for system, _, sent in requests if "KIND:" in system]
+
+    assert sampling_seeds(0) == sampling_seeds(0) != sampling_seeds(1)
+
+
 def test_each_role_has_its_model_and_ranked_diagnoses_are_tried_in_turn(model):
     asked = Counter()
 
