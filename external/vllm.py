@@ -30,7 +30,8 @@ def has_gpu() -> bool:
 
 def command(model: str, port: int, adapters: Mapping[str, Path], program: str | None = None) -> list[str]:
     """`program` is a `vllm` that is installed already."""
-    start = [program] if program else [find_uv_bin(), "tool", "run", "--python", sys.executable, REQUIREMENT]
+    own = [find_uv_bin(), "tool", "run", "--python", sys.executable, "--from", REQUIREMENT, "vllm"]
+    start = [program] if program else own
     names = dict.fromkeys((model, Path(model).name))  # `gpt-oss-20b` as well as `openai/gpt-oss-20b`
     words = [*start, "serve", model, "--host", HOST, "--port", str(port), "--served-model-name", *names]
     if adapters:
