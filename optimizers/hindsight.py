@@ -1,5 +1,6 @@
 """What would have won: evidence from searching the environment, which costs no model call."""
 
+import functools
 import random
 import re
 from collections import Counter
@@ -27,7 +28,8 @@ class Moment:
         return self.step.action not in self.winning if self.winning else self.step.blocked or self.repeats > 1
 
 
-def moments(trajectory: Trajectory) -> list[Moment]:
+@functools.lru_cache(128)  # one episode is evidence in many cycles
+def moments(trajectory: Trajectory) -> tuple[Moment, ...]:
     """The distinct steps of an episode, each with what would have won from there."""
     game = make(trajectory.env)
     observation, _ = game.reset(seed=trajectory.seed)
@@ -39,7 +41,7 @@ def moments(trajectory: Trajectory) -> list[Moment]:
             winning = game.winning_actions() if faithful else ()
             found.append(Moment(trajectory.mission, step, trajectory.steps[:index], winning, repeats))
         observation = game.step(step.action)[0]
-    return found
+    return tuple(found)
 
 
 def winning_moments(examples: Iterable[dspy.Example]) -> Iterator[Moment]:

@@ -123,7 +123,7 @@ class Race(Protocol):
         for edit in sorted(self.accepted, reverse=True):
             needed = any(edit in self.edits.requires[other] for other in self.accepted)
             remembered = self._taken - self._entered[edit] <= MEMORY
-            if remembered and not needed and self.ratings.rate(edit, self.accepted).helps < KEEP:
+            if remembered and not needed and self.ratings.helps(edit) < KEEP:
                 self._close(edit, "rejected", "Shed: later episodes did not bear it out.")
         if self.accepted:
             baseline = baseline or self._confirming(self.start)
@@ -232,8 +232,10 @@ class Race(Protocol):
         emit(Best(self.incumbent, self.ratings.score(self.accepted)))
 
     def _clears(self, edit: int, bar: float) -> bool:
-        rating = self.ratings.rate(edit, self.accepted)
-        return self.settings.threshold == -math.inf or (rating.helps >= bar and rating.gain >= self.settings.threshold)
+        threshold = self.settings.threshold
+        if threshold == -math.inf:
+            return True
+        return self.ratings.helps(edit) >= bar and self.ratings.rate(edit, self.accepted).gain >= threshold
 
     def _close(self, edit: int, verdict: Verdict, reason: str = "") -> None:
         candidate, played = self.lineage[edit - 1], self.open.pop(edit, ())
