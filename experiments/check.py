@@ -12,11 +12,9 @@ from ..external.store import database_file, open_experiment, tracking_uri
 from ..programs import SetupError, Step
 from ..programs.calls import is_deterministic
 from .config import load_config
-from .estimate import question_chars
+from .estimate import CHARS_PER_TOKEN, question_chars
 from .job import HELPERS, Job
 from .terminal import Result, errors, plain, table
-
-CHARS_PER_WORD = 4  # of episode text, for each token of it
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -63,7 +61,7 @@ def _agent(job: Job) -> dict[str, str]:
 
 def _long_prompt(lm: Any, chars: int) -> str:
     """Every word is at least one token, so a server that counts fewer has cut the prompt."""
-    words = 50 if is_deterministic(lm) else chars // CHARS_PER_WORD  # the embedded model refuses, and never cuts
+    words = 50 if is_deterministic(lm) else chars // CHARS_PER_TOKEN  # the embedded model refuses, and never cuts
     prompt = f"{secrets.token_hex(4)} {'north east south west ' * (words // 4)}\nReply with one word."
     try:
         counted = lm(build_request(lm, prompt, {"max_tokens": 16})).usage.input_tokens

@@ -49,6 +49,7 @@ class Journal(Memory):
             raise self._unwritable(error) from None
 
     def spent(self) -> list[tuple[str, int, int]]:
+        """For each model, the prompt and completion tokens of the stored replies."""
         tokens = "coalesce(sum(json_extract(text, '$.usage.{}_tokens')), 0)"
         with self._lock:
             return self._db.execute(

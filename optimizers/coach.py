@@ -76,7 +76,7 @@ class Coach:
 
     def patch(
         self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate], good: Rollout | None, bad: Rollout
-    ) -> Proposal | None:
+    ) -> Proposal:
         """One rule for one mistake."""
         game, world = game_of(evidence), world_of(evidence)
         mistakes = [moment for moment in moments(bad.trajectory) if moment.is_mistake] if bad.trajectory else []

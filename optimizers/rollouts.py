@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
 import dspy
@@ -175,8 +175,7 @@ class Rollouts:
         outer.turns["gather"] += 1
 
         def part(index: int) -> T:
-            name = digest(outer.name, outer.turns["gather"], index)
-            with self.within(replace(outer, name=name, turns=type(outer.turns)())):
+            with self.within(outer.part(outer.turns["gather"], index)):
                 return works[index]()
 
         futures = [self.spawn(functools.partial(part, index)) for index in range(len(works))]
@@ -202,7 +201,7 @@ class Rollouts:
                 record = {"requests": requests, "calls": scope.calls}
                 journal.put(key, json.dumps(record | {"trajectory": prediction.trajectory.model_dump()}))
 
-        with self.within(replace(scope, name=digest(scope.name, "metric"), turns=type(scope.turns)())):
+        with self.within(scope.part("metric")):
             score, feedback = self._score(example, prediction)
         trajectory = getattr(prediction, "trajectory", None)
         trajectory = trajectory if isinstance(trajectory, Trajectory) else None

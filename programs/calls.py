@@ -41,10 +41,6 @@ class Memory:
     def put(self, key: str, text: str) -> None:
         self._texts[key] = text
 
-    def spent(self) -> list[tuple[str, int, int]]:
-        """For each model, the prompt and completion tokens of the replies that earlier processes stored."""
-        return []
-
     @contextmanager
     def alone(self, key: str) -> Iterator[None]:
         """Admit one thread at a time for a key, so that the others find its result. They share its failure too."""
@@ -84,6 +80,10 @@ class Scope:
     def calls(self) -> int:
         return self.usage.calls + self.usage.reused
 
+    def part(self, *name: Any) -> "Scope":
+        """For work inside this one that takes its own turns. Its calls count towards the same usage."""
+        return replace(self, name=digest(self.name, *name), turns=Counter())
+
     def count(self, **counts: int) -> None:
         self.usage.add(None, **counts)
         if self.total:
@@ -107,7 +107,8 @@ class Managed(dspy.BaseLM):
         own = digest(key, scope.name, scope.turns[key])
         shared = key if scope.share and prompt.config.temperature == 0 else own
         with scope.memory.alone(shared):
-            if stored := (private := scope.memory.get(own)) or scope.memory.get(shared):
+            private = scope.memory.get(own)
+            if stored := private or (shared != own and scope.memory.get(shared)):
                 scope.unshared += bool(private)
                 scope.count(reused=1)
                 return response_from_dict(json.loads(stored))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from contextlib import ExitStack
 
 import dspy
@@ -64,6 +65,12 @@ def serve():
             return stack.enter_context(server)
 
         yield start
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @pytest.fixture

@@ -79,10 +79,10 @@ def _field(question: str, label: str) -> str:
     return question.rpartition(f"{label}:")[2].strip().partition("\n")[0]
 
 
-def scripted_answer(body: dict[str, Any], new_plans: bool = False) -> Answer:
+def scripted_answer(body: dict[str, Any]) -> Answer:
     """For a `ChatServer`."""
     system, question = body["messages"][0]["content"], body["messages"][-1]["content"]
-    text = reply(system, question, body.get("seed"), new_plans)
+    text = reply(system, question, body.get("seed"))
     return completion(text, tokens=(len(str(body["messages"])) // 4, len(text) // 4))
 
 
@@ -93,7 +93,7 @@ def scripted_lm(script: Callable[[str, str, int | None], str] = reply) -> dspy.L
 class Scripted:
     """A DSPy engine around any function of the system prompt, the last message and the seed."""
 
-    def __init__(self, script: Callable[[str, str, int | None], str] = reply) -> None:
+    def __init__(self, script: Callable[[str, str, int | None], str]) -> None:
         self.script = script
 
     def complete(self, request: lm15.Request) -> lm15.Response:

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -21,18 +20,13 @@ http.server.HTTPServer(address, http.server.SimpleHTTPRequestHandler).serve_fore
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
-def test_vllm_is_started_awaited_and_stopped_with_its_children(ending):
+def test_vllm_is_started_awaited_and_stopped_with_its_children(ending, free_port):
     Path("vllm").write_text(f"#!{sys.executable}{STAND_IN}")
     Path("vllm").chmod(0o755)
     Path("adapter").mkdir()
     Path("adapter/adapter_config.json").write_text('{"r": 24}')
-    words = ["serve", "--vllm", "./vllm", "--port", str(free_port()), "--lora", "agent=adapter", "--vllm-args=--seed 3"]
+    words = ["serve", "--vllm", "./vllm", "--port", str(free_port), "--lora", "agent=adapter", "--vllm-args=--seed 3"]
     environment = os.environ | {"RAPOA_API_KEY": "the-key"}
     with subprocess.Popen(
         [Path(sys.executable).with_name("rapoa"), *words], stderr=-1, text=True, env=environment
@@ -55,7 +49,7 @@ def test_vllm_is_started_awaited_and_stopped_with_its_children(ending):
     ("words", "message"),
     [([], "--embedded"), (["--vllm", "false"], "before it was ready"), (["--lora", "a=nowhere"], "not a LoRA adapter")],
 )
-def test_what_cannot_be_served_is_explained(rapoa, monkeypatch, words, message):
+def test_what_cannot_be_served_is_explained(rapoa, monkeypatch, free_port, words, message):
     monkeypatch.setattr("rapoa.external.vllm.has_gpu", lambda: False)
-    status, _, errors = rapoa("serve", "--port", free_port(), *words)
+    status, _, errors = rapoa("serve", "--port", free_port, *words)
     assert status == 2 and message in errors

@@ -4,7 +4,6 @@ import json
 import random
 import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -24,11 +23,6 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 RAPOA = Path(sys.executable).with_name("rapoa")
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -113,8 +107,8 @@ def test_the_embedded_model_is_optimized_and_every_reply_parses(protocol):
     assert finished(*words)["usage"]["calls"] == 0
 
 
-def test_a_run_survives_the_restart_of_a_real_server():
-    port = free_port()
+def test_a_run_survives_the_restart_of_a_real_server(free_port):
+    port = free_port
     url, server = f"http://127.0.0.1:{port}/v1", ("serve", "--embedded", "--model", TINY, "--port", port)
     job = ("evaluate", "--env", "babyai/putnext", "--api-base", url, "--seeds", "1-2", "--workers", 1, "--out", "run")
     job += ("--set", "max_steps=10", "--set", "sampling={max_tokens: 24}", "--json")
@@ -138,9 +132,9 @@ def test_the_readme_example_runs_as_written(serve):
     assert json.loads(Path("putnext.json").read_text())["rapoa"]["agent"] == "spa" and len(server.bodies) > 1000
 
 
-def test_the_ui_serves_the_runs(serve, logged):
+def test_the_ui_serves_the_runs(serve, logged, free_port):
     finished("evaluate", "--api-base", serve().url, "--seeds", "500")
-    port, (run,) = free_port(), logged()[1]
+    port, (run,) = free_port, logged()[1]
     with started("ui", "--port", port) as ui:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), ui)
         assert answers(f"http://127.0.0.1:{port}/get-artifact?path=episodes.json&run_uuid={run.info.run_id}")
