@@ -240,7 +240,9 @@ class Race(Protocol):
     def _close(self, edit: int, verdict: Verdict, reason: str = "") -> None:
         candidate, played = self.lineage[edit - 1], self.open.pop(edit, ())
         rating = self.ratings.rate(edit, self.accepted)
-        candidate.statistics = {"episodes": len(played)} | candidate.statistics | rating._asdict()
+        # An edit that is shed or withdrawn has no new episodes, and keeps its count.
+        episodes = len(played) or candidate.statistics.get("episodes", 0)
+        candidate.statistics = {"episodes": episodes} | rating._asdict()
         self.accepted = self.accepted | {edit} if verdict == "accepted" else self.accepted - {edit}
         self.incumbent = self.edits.render(self.accepted)
         reason = reason or f"{rating.helps:.0%} likely to help, {rating.expected:+.3f} after {len(played)} episodes."

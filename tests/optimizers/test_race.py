@@ -10,7 +10,7 @@ from rapoa.experiments.benchmarks.scripted import reply
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
 from rapoa.optimizers.candidates import prompts_of
-from rapoa.optimizers.events import Played, listening
+from rapoa.optimizers.events import Judged, Played, listening
 from rapoa.programs import SPA
 
 TRAINSET = episodes("babyai/goto", range(42, 102))
@@ -57,6 +57,19 @@ def test_repeats_and_overlong_prompts_are_refused_and_the_run_ends(toy):
     _, played, lineage = toy(noisy, itertools.repeat(["bad", "x" * 5000]), max_episodes=10_000)
     assert sum(candidate.verdict != "refused" for candidate in lineage) == 1 and len(played) < 300
     assert "grow" in lineage[1].reason and "repeats edit 1" in lineage[2].reason
+
+
+def test_an_edit_that_had_a_second_look_reports_all_its_episodes(toy):
+    looked_again = 0
+    for seed in range(3):
+        edits = (["again", *others[:2]] for others in idle())
+        judged = []
+        with listening(lambda event, judged=judged: isinstance(event, Judged) and judged.append(event)):
+            toy(noisy, edits, max_episodes=200, seed=seed)
+        verdicts = [event for event in judged if event.candidate.number == 1 and event.rollouts]
+        looked_again += len(verdicts) > 1
+        assert verdicts[-1].candidate.statistics["episodes"] == len(verdicts[-1].rollouts)
+    assert looked_again
 
 
 def test_scores_of_any_scale_give_the_same_decisions(toy):
