@@ -81,8 +81,6 @@ class RAPOA(Teleprompter):
         accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
         figures = {"episodes": rollouts.played, "candidates": len(self.lineage), "accepted": accepted}
         emit(Finished(prompts, protocol.figures | figures, self.usage))
-        student = copy.copy(student)
-        student._compiled = False
         compiled = with_prompts(student, prompts)
         compiled._compiled = True
         return compiled

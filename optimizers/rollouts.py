@@ -67,7 +67,6 @@ class Rollouts:
         failure_score: float = 0.0,
     ) -> None:
         self.program = program.deepcopy()
-        self.program._compiled = False  # DSPy hides a compiled module's predictors
         for name, predictor in self.program.named_predictors():
             predictor.lm = managed(predictor.lm)
             vars(predictor)["role"] = name  # its calls are counted under this name
