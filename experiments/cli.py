@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
-BAD_INPUT, OUTAGE, INTERRUPTED = 2, 3, 130
-
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(BAD_INPUT, f"rapoa: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"rapoa: {message}. See `{self.prog} --help`.\n")
 
 
 def parser() -> Parser:
@@ -38,19 +36,46 @@ def parser() -> Parser:
         return add
 
     optimize = command("optimize", "Compile an agent, then evaluate start and result on fresh seeds.")
-    optimize("--protocol", help="race (default) or paper")
-    optimize("--cycles", metavar="N", help="the most rounds of proposals")
-    optimize("--max-episodes", metavar="N", help="the most episodes that the search may play")
-    optimize("--seed", metavar="N", help="the run's seed (default: 0)")
+    optimize("--optimizer", help="rapoa (default), or DSPy's gepa, mipro, simba, copro or bootstrap")
     evaluate = command("evaluate", "Play a starting agent, or a saved one, on fresh seeds.")
     evaluate("--gif", nargs="?", const="", metavar="DIR", help="write a replay of each episode (default: OUT/gifs)")
-    for add in (optimize, evaluate):
+    compare = command("compare", "Run optimizers side by side, on the same agent, seeds and budget.")
+    compare(
+        "--optimizers", metavar="NAMES", help="of rapoa,rapoa-paper,gepa,mipro,simba,copro,bootstrap (default: all)"
+    )
+    sweep = command("sweep", "Search for the best threshold, and other settings, with Optuna.")
+    sweep("--trials", metavar="N", help="how many the study should have in all (default: 8, or the whole grid)")
+    sweep("--search", action="append", metavar="KEY=VALUES", help="a,b,c or LOW..HIGH (default: threshold=0..0.2)")
+    sweep("--validation-seeds", metavar="SEEDS", help="the seeds that choose the best trial (default: 9000-9039)")
+    campaign = command("campaign", "Run conditions x tasks x run seeds: spa_guided, balrog, ..., or your own file.")
+    campaign("--gif", action="store_true", help="write a replay of each episode of the unoptimized agents")
+    campaign("--transfer", action="store_true", default=None, help="also play each result on the other tasks")
+    for add in (compare, campaign):
+        add("--run-seeds", metavar="SEEDS", help="one run for each (default: 0-2 in compare, 0 in a campaign)")
+    for add in (compare, sweep, campaign):
+        add("--jobs", type=int, metavar="N", help="jobs that run at once (default: 4, or what the cluster holds)")
+        add("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
+    for add in (optimize, sweep, campaign):
+        add("--protocol", help="race (default) or paper")
+    for add in (optimize, compare, sweep, campaign):
+        add("--cycles", metavar="N", help="the most rounds of RAPOA's proposals")
+        add("--max-episodes", metavar="N", help="the most episodes that a search may play")
+        add("--seed", metavar="N", help="the run's seed (default: 0)")
+    for add in (optimize, evaluate, compare, sweep, campaign):
         add("--seeds", dest="test_seeds", metavar="SEEDS", help="the fresh seeds (default: 500-519)")
         add("--out", metavar="DIR", help="the run folder; the same command with the same folder resumes")
         add("--max-tokens", metavar="N", help="a cap on all the tokens of the run folder")
         add("--max-cost", metavar="DOLLARS", help="a cap on what the run folder costs")
         add("--max-minutes", metavar="N", help="start no model call after this time")
         add("--dry-run", action="store_true", help="estimate episodes, tokens, money and time, and play nothing")
+    status = command("status", "Show the progress, cost and time left of runs.", shared=False)
+    status("folder", nargs="?", metavar="DIR", help="a run's folder, or a campaign's name (default: those in runs/)")
+    status("--watch", action="store_true", help="keep it up to date until nothing is running")
+    report = command("report", "Draw figures and tables from the tracking store.", shared=False)
+    report("groups", nargs="*", metavar="NAME", help="the names of run folders to cover (default: all runs)")
+    report("--out", metavar="DIR", default="runs/report", help="where to write (default: runs/report)")
+    for add in (status, report):
+        add("--json", action="store_true", help="print one JSON object")
     command("check", "Test the environment, each role's model and the tracking store.")
     serve = command("serve", "Start vLLM, or the embedded model, as a server on 127.0.0.1.", shared=False)
     serve("--model", help="a hub id or folder (default: openai/gpt-oss-20b, or the embedded model's)")
@@ -68,7 +93,7 @@ def run(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     flags = {name: value for name, value in vars(parser().parse_args(argv)).items() if value is not None}
     from ..programs import BudgetSpent, Outage, SetupError
-    from .terminal import complain, show
+    from .terminal import BAD_INPUT, INTERRUPTED, OUTAGE, complain, show
 
     command, as_json = importlib.import_module(f".{flags.pop('command')}", __package__), flags.pop("json", False)
     try:
@@ -81,13 +106,13 @@ def run(argv: Sequence[str] | None = None) -> int:
         return complain(error, OUTAGE)
     except KeyboardInterrupt as error:
         return complain(error, INTERRUPTED)
-    return 0
+    return result.status
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run()
-    if status in (OUTAGE, INTERRUPTED):  # everything is saved, so do not wait for calls that may never return
+    if status > 2:  # it was stopped. Everything is saved, so do not wait for calls that may never return
         sys.stdout.flush()
         os._exit(status)
     sys.exit(status)

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -14,11 +15,20 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_vali
 
 from ..external.files import read_text
 from ..optimizers import Settings
+from ..optimizers.rivals import RIVALS
 
 SHIPPED = Path(__file__).with_name("configs")
 MAX_SEEDS = 100_000
 FIRST_SEED, TRAINING_SEEDS = 42, 400
 PREFIX = "RAPOA_"
+CAMPAIGN_KEYS = ("tasks", "conditions", "run_seeds", "transfer", "transfer_models")
+SPELLINGS = {
+    "miprov2": "mipro",
+    "bootstrapfewshot": "bootstrap",
+    "race": "rapoa",
+    "rapoa-race": "rapoa",
+    "paper": "rapoa-paper",
+}
 
 
 def parse_seeds(value: Any) -> tuple[int, ...]:
@@ -34,6 +44,25 @@ def parse_seeds(value: Any) -> tuple[int, ...]:
     if not 0 < sum(map(len, spans)) <= MAX_SEEDS:
         raise ValueError(f"give from 1 to {MAX_SEEDS:,} seeds")
     return tuple(dict.fromkeys(itertools.chain(*spans)))
+
+
+def parse_names(value: Any) -> list[str]:
+    """`a, b`, `a b` or a list."""
+    return list(map(str, value)) if isinstance(value, list | tuple) else re.findall(r"[^\s,;]+", str(value))
+
+
+def optimizer_name(value: Any) -> str:
+    name = str(value).strip().lower().replace("_", "-")
+    return SPELLINGS.get(name, name)
+
+
+def run_seeds(values: dict[str, Any], default: str) -> tuple[int, ...]:
+    """Takes them out of a batch's settings. A single `seed` stands for them."""
+    single = values.pop("seed", default)
+    try:
+        return parse_seeds(values.pop("run_seeds", single))
+    except ValueError as error:
+        raise ValueError(f"Bad setting run_seeds: {error}.") from None
 
 
 Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
@@ -56,6 +85,7 @@ class Config(Settings, frozen=True):
     history: int | None = Field(default=None, ge=0)
     max_steps: int | None = Field(default=None, ge=1)
     program: str | None = None
+    optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
 
     train_seeds: Seeds | None = None
     test_seeds: Seeds = tuple(range(500, 520))
@@ -74,6 +104,8 @@ class Config(Settings, frozen=True):
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
+        if self.optimizer not in (known := ("rapoa", *RIVALS, "none")):
+            raise ValueError(f"optimizer must be one of {', '.join(known)}, not {self.optimizer!r}")
         if shared := sorted(set(self.train_seeds or ()) & set(self.test_seeds)):
             raise ValueError(
                 f"train_seeds and test_seeds overlap in {len(shared)} seeds, from {shared[0]}; the test would not be "
@@ -108,7 +140,29 @@ def load_dotenv() -> None:
 
 
 def load_config(flags: dict[str, Any]) -> Config:
-    flags = dict(flags)
+    return Config.checked(load_values(flags))
+
+
+def load_values(flags: dict[str, Any]) -> dict[str, Any]:
+    """Of a campaign's file, this takes the first task and the first condition."""
+    base, flagged = load_layers(flags)
+    if base.keys() & {"tasks", "conditions"}:
+        campaign = {key: base.pop(key, None) for key in CAMPAIGN_KEYS}
+        base |= {"env": parse_names(campaign["tasks"])[0]} if campaign["tasks"] else {}
+        base |= next(iter(conditions_of(campaign["conditions"]).values()), {})
+        logging.getLogger("rapoa").warning("This takes the first job of a campaign. `rapoa campaign` runs them all.")
+    return base | flagged
+
+
+def conditions_of(value: Any) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, dict | None) or not all(isinstance(each, dict | None) for each in (value or {}).values()):
+        raise ValueError("conditions must give each name its settings, as in `conditions: {LSP: {pressure: lsp}}`.")
+    return {str(name): _merged([settings or {}]) for name, settings in (value or {}).items()}
+
+
+def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the environment and the file say, and what the flags say."""
+    flags, settings = dict(flags), []
     load_dotenv()
     variables = {
         name.upper().removeprefix(PREFIX): v for name, v in os.environ.items() if name.upper().startswith(PREFIX)
@@ -121,9 +175,14 @@ def load_config(flags: dict[str, Any]) -> Config:
         key, equals, value = setting.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, such as threshold=0.02, not {setting!r}.")
-        layers.append(_parse(f"{key}: {value}", f"--set {key}"))
-    values = {_key(key): value for layer in (*layers, flags) for key, value in layer.items()}
-    return Config.checked({key: value for key, value in values.items() if value is not None})
+        settings.append(_parse(f"{key}: {value}", f"--set {key}"))
+    flagged = {_key(key) for layer in settings for key in layer}  # `--set KEY=` restores the default
+    return {key: value for key, value in _merged(layers).items() if key not in flagged}, _merged([*settings, flags])
+
+
+def _merged(layers: Sequence[dict[Any, Any]]) -> dict[str, Any]:
+    values = {_key(key): value for layer in layers for key, value in layer.items()}
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _key(key: object) -> str:

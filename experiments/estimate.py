@@ -1,7 +1,9 @@
 """`--dry-run`: what a job would cost, without asking a model anything."""
 
 import math
+from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from ..envs import make
 from ..optimizers.candidates import prompts_of
@@ -26,7 +28,7 @@ def question_chars(config: Config) -> int:
     return PROMPT_CHARS + (config.evidence_chars or (paper if config.protocol == "paper" else RACE_EVIDENCE_CHARS))
 
 
-def estimate(job: Job) -> Result:
+def estimate(job: Job) -> dict[str, Any]:
     config, game, prompts = job.config, make(job.config.env), prompts_of(job.agent)
     scene = fmean(len(game.reset(seed=seed)[0]["text"]) for seed in config.test_seeds[:10]) / CHARS_PER_TOKEN
     steps = job.agent.max_steps or game.step_cap or getattr(game, "max_steps", 64)
@@ -48,7 +50,7 @@ def estimate(job: Job) -> Result:
     price = config.prices.get(config.model or "") or (
         config.model and not config.api_base and listed_price(config.model)
     )
-    data = {
+    return {
         "episodes": episodes,
         "calls": calls,
         "prompt_tokens": round(prompt_tokens),
@@ -56,9 +58,15 @@ def estimate(job: Job) -> Result:
         "cost": cost_of(price, prompt_tokens, completion_tokens) if price else None,
         "minutes": calls / at_once / 60,
     }
+
+
+def estimate_of(jobs: Sequence[dict[str, Any]], at_once: int = 1) -> Result:
+    priced = all(job["cost"] is not None for job in jobs)
+    data = {name: sum(job[name] for job in jobs) if priced or name != "cost" else None for name in jobs[0]}
+    data["minutes"] = (data["minutes"] or 0) / min(at_once, len(jobs))
     rows: list[list[object]] = [[name.replace("_", " "), f"{data[name]:,}"] for name in list(data)[:4]]
-    rows.append(["US dollars", f"{data['cost']:,.2f}" if price else "no price is known"])
-    rows.append([f"minutes, at 1 s a call and {at_once} at once", f"{data['minutes']:,.0f}"])
+    rows.append(["US dollars", f"{data['cost']:,.2f}" if priced else "no price is known"])
+    rows.append(["minutes, at 1 s a call", f"{data['minutes']:,.0f}"])
     note = (
         "This assumes that every episode runs to its step limit and that no call is reused, so most runs cost far "
         "less. Prompts that grow and models that reason use more tokens. Nothing was played."

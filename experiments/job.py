@@ -1,11 +1,10 @@
 """Turns settings into what a command needs: the agent, its models and its run folder."""
 
-import functools
 import itertools
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,25 @@ import dspy
 
 from ..envs import make
 from ..external import connect, track
+from ..external.files import read_record, write_record
 from ..external.store import tracking_uri
+from ..metrics import episode_return
+from ..optimizers import Rival
 from ..optimizers.caps import capped
 from ..optimizers.events import Event, Started, listening
 from ..optimizers.settings import ADJUSTABLE
 from ..programs import AGENTS, Agent, BudgetSpent, Outage, load_agent
+from ..programs.allowance import listed_price
 from ..programs.calls import digest
 from .config import Config, RoleModel
+from .heartbeat import Heartbeat
 from .progress import Monitor
 
 FORMAT = 1  # of settings.json
 HELPERS = ("analyzer", "mutator")
 FREE = {"patience", "timeout", "out", "program", *ADJUSTABLE}  # may differ when a run is resumed
 BUDGETS = ("cycles", "max_episodes")  # may only be raised
+DEFAULTS = json.loads(Config().model_dump_json())  # what a folder ran with, if it predates a setting
 
 
 class Job:
@@ -39,6 +44,8 @@ class Job:
         roles = [*dict(self.agent.named_predictors()), *(HELPERS if command != "evaluate" else ())]
         if unknown := config.roles.keys() - {*roles, *HELPERS}:
             raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(roles)}.")
+        if command == "optimize" and config.optimizer != "rapoa":
+            Rival(config.optimizer, episode_return, **config.settings)  # refuses a budget that is too small
         if config.out:
             self._check_unchanged(Path(config.out).expanduser())
         self._roles = roles
@@ -52,32 +59,33 @@ class Job:
             predictor.lm = self.lms[role]
 
     @contextmanager
-    def running(self) -> Iterator[Path]:
-        """Inside, all work is journalled, tracked and shown."""
-        folder = Path(self.config.out).expanduser() if self.config.out else self._new_folder()
+    def running(self, tags: Mapping[str, str] | None = None, shown: bool = True) -> Iterator[None]:
+        """Inside, all work is journalled and tracked, and `folder` is the run's."""
+        folder = Path(self.config.out).expanduser() if self.config.out else new_folder(self.name)
         try:
-            with (
-                track(folder) as path,
-                listening(functools.partial(self._keep_settings, path)),
-                capped(self.config, self.lms.values()),
-                Monitor() as monitor,
-                listening(monitor.hear),
-            ):
-                yield path
+            with ExitStack() as stack:
+                self.folder = stack.enter_context(track(folder, tags))
+                stack.enter_context(listening(self._keep_settings))
+                stack.enter_context(capped(self.config, self.lms.values()))
+                for watcher in [Heartbeat(folder, self._prices()), *([Monitor()] if shown else [])]:
+                    stack.enter_context(listening(stack.enter_context(watcher).hear))
+                yield
         except (Outage, BudgetSpent, KeyboardInterrupt) as error:
             higher = "a higher cap and " * isinstance(error, BudgetSpent)
             error.add_note(f"Nothing is lost. To resume, run the same command with {higher}--out {folder}")
             raise
 
-    def _keep_settings(self, folder: Path, event: Event) -> None:
+    def _keep_settings(self, event: Event) -> None:
         """Not before the run starts, so that a setting that is refused can be corrected."""
         if isinstance(event, Started):
-            unfinished = folder / ".settings.json"
-            try:
-                unfinished.write_text(json.dumps({"format": FORMAT, "settings": self._record()}, indent=1))
-                unfinished.replace(folder / "settings.json")
-            except OSError as error:
-                raise Outage(f"{folder} cannot be written ({error.strerror}).") from None
+            write_record(self.folder / "settings.json", FORMAT, {"settings": self._record()})
+
+    def _prices(self) -> dict[str | None, tuple[float, float] | None]:
+        prices: dict[str | None, tuple[float, float] | None] = {
+            role: self.config.prices.get(lm.model) or (listed_price(lm.model) if isinstance(lm.engine, str) else None)
+            for role, lm in self.lms.items()
+        }
+        return prices | {None: prices.get("analyzer")}  # a rival's questions have no role
 
     def _connect(self, role: RoleModel) -> dspy.LM:
         config = self.config
@@ -96,28 +104,25 @@ class Job:
         return json.loads(json.dumps(settings, default=str))
 
     def _check_unchanged(self, folder: Path) -> None:
+        if (folder / "plan.json").exists():
+            raise ValueError(f"{folder} holds a comparison, a sweep or a campaign. Choose another --out.")
         if not (file := folder / "settings.json").exists():
             return
-        try:
-            stored = json.loads(file.read_bytes())
-            version, old = int(stored["format"]), dict(stored["settings"])
-        except (ValueError, LookupError, TypeError):
-            raise ValueError(f"{file} does not hold a run's settings. Choose another --out.") from None
-        if version > FORMAT:
-            raise ValueError(f"{folder} has format {version}, from a newer release. Upgrade rapoa.")
+        old = read_record(file, FORMAT, "settings")["settings"]
         new = self._record()
-        for name in ("command", "program", *old):
-            was, now = old.get(name), new.get(name)
+        for name in ("command", "program", *new):
+            was, now = old.get(name, DEFAULTS.get(name)), new.get(name)
             if was != now and not (name in BUDGETS and float(str(now)) > float(str(was))):
                 raise ValueError(
                     f"{folder} holds a run with {name} = {str(was)[:80]}, not {str(now)[:80]}. "
                     "Restore that setting to resume the run, or choose another --out."
                 )
 
-    def _new_folder(self) -> Path:
-        stem = f"runs/{self.name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-        return next(path for path in map(Path, names) if not path.exists())
+
+def new_folder(name: str) -> Path:
+    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())
 
 
 def _agent(config: Config) -> Agent:

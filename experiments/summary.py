@@ -1,5 +1,6 @@
 """How evaluations and their cost are reported, for people and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
@@ -29,6 +30,18 @@ def as_data(evaluation: Evaluation) -> dict[str, Any]:
         if rollout.trajectory
     ]
     return evaluation.figures | {"episodes": episodes} | usage_data(evaluation.usage)
+
+
+def seed_scores(evaluation: Mapping[str, Any]) -> list[float]:
+    """The mean return on each seed, from what `as_data` gave."""
+    returns = defaultdict(list)
+    for episode in evaluation["episodes"]:
+        returns[episode["seed"]].append(episode["return"])
+    return list(map(fmean, returns.values()))
+
+
+def with_interval(mean: float, low: float | None, high: float | None, sign: str = "") -> str:
+    return f"{mean:{sign}.3f}" + ("" if low is None else f" ({low:{sign}.3f} to {high:{sign}.3f})")
 
 
 def usage_data(usage: Usage) -> dict[str, Any]:

@@ -1,13 +1,19 @@
 """Output. Everything passes through `plain`, so a model's text can never act as markup or as a control sequence."""
 
 import json
+import logging
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+BAD_INPUT, OUTAGE, INTERRUPTED = 2, 3, 130  # exit statuses
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 errors = Console(stderr=True, soft_wrap=True)
 
@@ -15,6 +21,7 @@ errors = Console(stderr=True, soft_wrap=True)
 class Result(NamedTuple):
     data: dict[str, Any]  # for --json
     parts: list[RenderableType]  # for people
+    status: int = 0
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -28,6 +35,27 @@ def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] =
     for row in rows:
         grid.add_row(*map(plain, row))
     return grid
+
+
+def clock(seconds: float) -> str:
+    return f"{seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60 // 1:02.0f}".removeprefix("0:")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Keep the libraries' own progress bars and chatter from burying ours. Cut replies are counted, not announced."""
+    from tqdm import tqdm
+
+    for name in ("dspy", "optuna"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    bar: Any = tqdm
+    original = bar.__init__
+    bar.__init__ = lambda self, *arguments, **options: original(self, *arguments, **options | {"disable": True})
+    try:
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            yield
+    finally:
+        bar.__init__ = original
 
 
 def show(result: Result, as_json: bool) -> None:

@@ -14,18 +14,19 @@ from mlflow.entities import Metric, Param, RunTag, Span
 from mlflow.tracing.client import TracingClient
 
 from ..optimizers import Rollout
-from ..optimizers.candidates import diff
+from ..optimizers.candidates import diff, fingerprint, with_prompts
 from ..optimizers.events import Best, CycleBegan, Event, Finished, Judged, Noted, Played, Started
 from ..programs import Usage
 from ..programs.calls import digest
-from .store import open_experiment
+from .store import KEY, open_experiment
 
-KEY, COMPLETE = "rapoa.key", "rapoa.logged"
+COMPLETE = "rapoa.logged"
+LINEAGE_FORMAT = 1
 BATCH = 100  # traces in one request, which is the most that MLflow links at once
 
 
 class RunLog:
-    def __init__(self, uri: str, folder_id: str | None, name: str, started: Started) -> None:
+    def __init__(self, uri: str, folder_id: str | None, name: str, labels: Mapping[str, str], started: Started) -> None:
         self.client, self.experiment = open_experiment(uri)
         self.tracing, self.started = TracingClient(uri), started
         self.key = digest(folder_id, started.key)
@@ -39,12 +40,22 @@ class RunLog:
         self.pending: list[Rollout] = []
         self.rows: list[dict[str, Any]] = []
         self.notes: list[str] = []
+        self.lineage: dict[int, dict[str, Any]] = {}
+        self.curve: dict[int, float] = {}  # the best score in each cycle
 
         known = found[0].data.params if found else {}
         params = [Param(_name(key), str(value)) for key, value in started.settings.items() if _name(key) not in known]
         # A parameter cannot change, so what a resumed run has raised is shown as a tag.
         changed = {_name(k): str(v) for k, v in started.settings.items() if known.get(_name(k), str(v)) != str(v)}
-        tags = [RunTag(key, value) for key, value in ({"rapoa.kind": started.kind} | changed).items()]
+        # By these a report joins an optimization with the evaluations of its start and its result.
+        own = {
+            "kind": started.kind,
+            "folder": folder_id,
+            "label": started.label,
+            "program": fingerprint(started.program),
+        }
+        own = {f"rapoa.{key}": str(value) for key, value in own.items()}
+        tags = [RunTag(key, value) for key, value in {**own, **labels, **changed}.items()]
         self.client.log_batch(self.id, params=params, tags=tags)
         self.client.update_run(self.id, "RUNNING")
         self._texts(self.id, {f"start/{name}.txt": text for name, text in started.prompts.items()})
@@ -65,7 +76,7 @@ class RunLog:
                 self.notes.append(text)
             case Judged():
                 self._candidate(event)
-            case Finished(prompts, figures, usage):
+            case Finished(prompts, figures, usage, program):
                 self._progress()
                 for role, part in usage.roles.items():
                     figures = figures | {_name(f"{role}_{name}"): count for name, count in part.model_dump().items()}
@@ -73,11 +84,16 @@ class RunLog:
                 if self.started.kind == "optimize":
                     texts = {f"result/{name}.txt": text for name, text in prompts.items()}
                     self._texts(self.id, texts | {"diff.txt": diff(self.started.prompts, prompts)})
+                    result = fingerprint(program or with_prompts(self.started.program, prompts))
+                    self.client.set_tag(self.id, "rapoa.result", result)
                 self.end("FINISHED")
 
     def end(self, status: str) -> None:
         self.flush()
         self._table(self.id, self.rows)
+        if self.started.kind == "optimize":
+            story = {"format": LINEAGE_FORMAT, "curve": [*self.curve.items()], "candidates": [*self.lineage.values()]}
+            self._texts(self.id, {"lineage.json": json.dumps(story)})
         if self.notes:
             self._texts(self.id, {"notes.txt": "\n".join(self.notes)})
         self.client.set_terminated(self.id, status)
@@ -90,6 +106,9 @@ class RunLog:
 
     def _candidate(self, event: Judged) -> None:
         candidate, rollouts = event.candidate, event.rollouts
+        self.lineage[candidate.number] = {
+            name: getattr(candidate, name) for name in ("number", "cycle", "modules", "verdict", "reason", "diff")
+        } | {"blamed": candidate.notes.get("module"), "change": candidate.notes.get("change", ""), "judged": self.cycle}
         key = digest(self.key, candidate.number, candidate.prompts)
         state = digest(key, candidate.verdict, candidate.reason)
         if state in self.logged:
@@ -148,7 +167,8 @@ class RunLog:
         )
 
     def _row(self, rollout: Rollout) -> dict[str, Any]:
-        row = {"score": rollout.score, "trace": self._trace_id(rollout), **rollout.usage.model_dump()}
+        row = {"score": rollout.score, "won": rollout.won, "inference_seed": rollout.inference_seed}
+        row |= {"trace": self._trace_id(rollout), "tokens": rollout.usage.tokens, **rollout.usage.model_dump()}
         if trajectory := rollout.trajectory:
             return {"seed": trajectory.seed, "mission": trajectory.mission, "steps": len(trajectory.steps)} | row
         return {"example": str(rollout.example.toDict())[:200]} | row
@@ -161,7 +181,10 @@ class RunLog:
             self.client.link_traces_to_run([self._trace_id(rollout) for rollout in rollouts[at : at + BATCH]], run)
 
     def _progress(self) -> None:
-        if self.score is not None and self.cycle not in self.steps:
+        if self.score is None:
+            return
+        self.curve[self.cycle] = self.score
+        if self.cycle not in self.steps:
             self.client.log_metric(self.id, "best_score", self.score, step=self.cycle)
 
     def _metrics(self, run: str, figures: Mapping[str, float], once: bool) -> None:

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 SQLITE = "sqlite:///"
+KEY = "rapoa.key"  # the tag by which a resumed run finds its MLflow run
 
 
 def tracking_uri() -> str:
@@ -27,9 +29,17 @@ def database_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
 
 
+def warn_of(error: Exception) -> None:
+    cause = re.sub(r"://[^/\s]*@", "://", str(error))[:300]
+    logging.getLogger("rapoa").warning(
+        "MLflow failed, and the run goes on without it; running it again fills the gaps. %s", cause
+    )
+
+
 def open_experiment(uri: str) -> tuple[Any, str]:
     """A client, and the id of the experiment that `MLFLOW_EXPERIMENT_NAME` names (by default, `rapoa`)."""
     import mlflow
+    import mlflow.exceptions
 
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "rapoa"
@@ -40,7 +50,10 @@ def open_experiment(uri: str) -> tuple[Any, str]:
         return client, found.experiment_id if found else client.create_experiment(name, artifacts)
 
     if (file := database_file(uri)) is None:
-        return find_or_create(None)
+        try:
+            return find_or_create(None)
+        except mlflow.exceptions.MlflowException:  # another process may have created it meanwhile
+            return find_or_create(None)
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):  # two processes that create the tables at once break each other's
         return find_or_create((file.parent / "artifacts").as_uri())

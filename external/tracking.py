@@ -1,12 +1,10 @@
 """`track`: the journal, the best program so far and MLflow, for everything that runs inside one block."""
 
 import logging
-import os
 import queue
-import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,9 @@ from filelock import FileLock, Timeout
 
 from ..optimizers.candidates import Prompts, with_prompts
 from ..optimizers.events import Best, Event, Finished, Started, listening
-from ..programs import Outage
+from .files import replacing
 from .journal import Journal
-from .store import tracking_uri
+from .store import tracking_uri, warn_of
 
 log = logging.getLogger("rapoa")
 
@@ -28,17 +26,24 @@ GIVE_UP_SECONDS = 30  # how long the end of a block waits for an MLflow that mak
 
 
 @contextmanager
-def track(folder: str | Path) -> Iterator[Path]:
-    """Journal every model call in `folder`, and log every run to MLflow. Running the block again resumes it."""
-    folder, uri = Path(folder).expanduser().resolve(), tracking_uri()
+def claimed(folder: Path, patience: float = 0) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(patience)
+    except Timeout:
+        raise ValueError(f"{folder} is in use by another run. Wait for it, or choose another folder.") from None
+    with held:
+        yield
+
+
+@contextmanager
+def track(folder: str | Path, tags: Mapping[str, str] | None = None) -> Iterator[Path]:
+    """Journal every model call in `folder`, and log every run to MLflow, with `tags`. Running it again resumes."""
+    folder, uri = Path(folder).expanduser().resolve(), tracking_uri()
     with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
-        except Timeout:
-            raise ValueError(f"{folder} is in use by another run. Wait for it, or choose another folder.") from None
+        stack.enter_context(claimed(folder))
         journal = stack.enter_context(closing(Journal(folder / "journal.db")))
-        recorder = stack.enter_context(closing(Recorder(uri, journal.id, folder.name)))
+        recorder = stack.enter_context(closing(Recorder(uri, journal.id, folder.name, tags or {})))
         stack.enter_context(listening(recorder.hear, rapoa_journal=journal))
         stack.enter_context(listening(Keeper(folder / "program.json").hear))
         yield folder
@@ -56,24 +61,22 @@ class Keeper:
         if isinstance(event, Started):
             self._program = event.program if event.kind == "optimize" else None
             self._saved = event.prompts if self.path.exists() else None  # a replay must not put the start back
-        if self._program is not None and (
-            isinstance(event, Finished) or (isinstance(event, Started | Best) and event.prompts != self._saved)
-        ):
-            program, unfinished = with_prompts(self._program, event.prompts), self.path.with_name(".program.json")
+        if self._program is None or not isinstance(event, Started | Best | Finished):
+            return
+        whole = None if isinstance(event, Started) else event.program
+        if whole or isinstance(event, Finished) or event.prompts != self._saved:
+            program = with_prompts(whole or self._program, event.prompts)
             program.set_lm(None)
-            try:
+            with replacing(self.path) as unfinished:
                 program.save(unfinished)
-                unfinished.replace(self.path)
-            except (OSError, RuntimeError) as error:  # DSPy wraps a failed write in the latter
-                raise Outage(f"{self.path} cannot be written. {error}") from None
             self._saved = event.prompts
 
 
 class Recorder:
     """Feeds MLflow from a thread of its own, so that tracking can neither stall nor end a run."""
 
-    def __init__(self, uri: str, folder_id: str | None, name: str) -> None:
-        self._where = uri, folder_id, name
+    def __init__(self, uri: str, folder_id: str | None, name: str, tags: Mapping[str, str]) -> None:
+        self._where = uri, folder_id, name, tags
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._started: Started | None = None
         self._run: Any = None
@@ -93,7 +96,6 @@ class Recorder:
             log.warning("MLflow does not answer. Run the same job again later: it replays for free and fills the gaps.")
 
     def _work(self) -> None:
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its default retries for minutes
         flushed = time.monotonic()
         while True:
             try:
@@ -124,5 +126,4 @@ class Recorder:
             action(self._run)
         except Exception as error:
             self._rest_until = time.monotonic() + REST_SECONDS
-            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:300]
-            log.warning("MLflow failed, and the run goes on without it; running it again fills the gaps. %s", cause)
+            warn_of(error)

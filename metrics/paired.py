@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
 from typing import Any
+
+from .intervals import over_runs
 
 MIN_NONZERO = 4  # with fewer differences, the signed-rank test has nothing to say
 
@@ -27,18 +28,11 @@ class Paired:
 
 
 def paired(first: Sequence[float], second: Sequence[float]) -> Paired:
-    from scipy import special
-
     # Rounding keeps differences that are equal on paper equal in the ranks.
     differences = [round(b - a, 12) for a, b in zip(first, second, strict=True)]
-    n, mean = len(differences), fmean(differences)
-    low = high = None
-    if n > 1:
-        margin = float(special.stdtrit(n - 1, 0.975)) * stdev(differences) / math.sqrt(n)
-        low, high = mean - margin, mean + margin
     nonzero = [d for d in differences if d]
     wins = sum(d > 0 for d in nonzero)
-    return Paired(n, mean, low, high, wins, len(nonzero) - wins, _signed_rank(nonzero))
+    return Paired(len(differences), *over_runs([differences]), wins, len(nonzero) - wins, _signed_rank(nonzero))
 
 
 def _signed_rank(differences: list[float]) -> float | None:

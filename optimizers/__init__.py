@@ -4,7 +4,8 @@ from .candidates import Candidate, Proposal
 from .evaluation import Evaluation, evaluate
 from .evidence import Evidence
 from .rapoa import RAPOA
+from .rivals import Rival
 from .rollouts import Rollout
 from .settings import Settings
 
-__all__ = ["RAPOA", "Candidate", "Evaluation", "Evidence", "Proposal", "Rollout", "Settings", "evaluate"]
+__all__ = ["RAPOA", "Candidate", "Evaluation", "Evidence", "Proposal", "Rival", "Rollout", "Settings", "evaluate"]

@@ -13,6 +13,7 @@ from ..programs.calls import managed
 from ..prompts import load, world_rules
 from .events import Noted, emit
 from .evidence import Evidence
+from .settings import Settings
 
 TEMPERATURE = 0.7
 SMALLEST_SHARE = 1 / 128
@@ -58,8 +59,17 @@ def game_of(evidence: Evidence) -> TextEnv | None:
 
 
 def world_of(evidence: Evidence) -> str | None:
-    game = game_of(evidence)
-    return world_rules(game.game) if game else None
+    trajectory = evidence.played[0].trajectory
+    return rules_of(trajectory.env) if trajectory else None
+
+
+def rules_of(env: str) -> str | None:
+    return world_rules(_game(env).game)
+
+
+def evidence_chars(settings: Settings, lm: Any) -> int:
+    """The most episode text in one narrow question to this model."""
+    return settings.evidence_chars or getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", 65536) // 8
 
 
 def write_prompts(prompts: Mapping[str, str]) -> str:

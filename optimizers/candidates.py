@@ -8,6 +8,7 @@ from typing import Any, Literal
 import dspy
 
 from ..programs import Usage
+from ..programs.calls import digest
 
 Prompts = dict[str, str]  # predictor name -> instructions
 Verdict = Literal["open", "accepted", "rejected", "refused", "undecided"]
@@ -56,6 +57,19 @@ def with_prompts(program: dspy.Module, prompts: Mapping[str, str]) -> dspy.Modul
         if signature is not None and signature.instructions != prompts[name]:
             predictor.signature = signature.with_instructions(prompts[name])
     return copy
+
+
+def adopted(program: dspy.Module, source: dspy.Module) -> Any:
+    """A copy of a program with another's instructions and demonstrations."""
+    copy = with_prompts(program, prompts_of(source))
+    for mine, theirs in zip(copy.predictors(), source.predictors(), strict=True):
+        mine.demos = list(theirs.demos)
+    return copy
+
+
+def fingerprint(program: dspy.Module) -> str:
+    """The same for two programs whose predictors have the same instructions and demonstrations."""
+    return digest(prompts_of(program), [[dict(demo) for demo in each.demos] for each in program.predictors()])
 
 
 def diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:

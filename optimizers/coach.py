@@ -11,7 +11,7 @@ from dspy.utils.exceptions import AdapterParseError
 from ..envs import TextEnv
 from ..programs import Agent
 from ..programs.adapter import Sentence
-from .asking import Role, game_of, world_of
+from .asking import Role, evidence_chars, game_of, world_of
 from .candidates import Candidate, Prompts, Proposal
 from .edits import pieces
 from .evidence import Evidence, clip, write_episode, write_step
@@ -54,8 +54,7 @@ class Coach:
         self.rollouts = rollouts
         self.analyzer = Role("analyzer", Diagnose, "diagnoser", lms["analyzer"], settings.analyzer_tokens)
         self.mutator = Role("mutator", Patch, "patcher", lms["mutator"], settings.mutator_tokens)
-        context = getattr(getattr(lms["analyzer"] or dspy.settings.lm, "engine", None), "context", 65536)
-        self.chars = settings.evidence_chars or context // 8
+        self.chars = evidence_chars(settings, lms["analyzer"])
         self._playbook: Playbook | None = None
         self._searching = threading.Lock()
 

@@ -30,7 +30,7 @@ class Evaluation:
 
     @property
     def figures(self) -> dict[str, float]:
-        return {"success_rate": fmean(r.score > 0 for r in self.rollouts), "mean_return": fmean(self.scores)}
+        return {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
 
 
 def evaluate(
@@ -46,15 +46,16 @@ def evaluate(
     reuse = all(is_deterministic(predictor.lm or dspy.settings.lm) for predictor in program.predictors())
     passes, usage = {}, Usage()
     for seed in inference_seeds:
-        with Rollouts(program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse) as rollouts:
+        with Rollouts(
+            program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse, usage=usage
+        ) as rollouts:
             prompts = prompts_of(rollouts.program)
             if not passes:
                 about: dict[str, Any] = rollouts.describe(examples) | {"inference_seeds": list(inference_seeds)}
                 key = digest(rollouts.key, about, prompts, [example.toDict() for example in examples], label)
                 total = len(examples) * len(inference_seeds)
-                emit(Started("evaluate", key, about, rollouts.program, prompts, total, label=label))
+                emit(Started("evaluate", key, about, rollouts.program, prompts, total, label=label, usage=usage))
             passes[seed] = rollouts.play(prompts, examples)
-        usage.merge(rollouts.usage)
     result = Evaluation(passes, usage)
     emit(Finished(result.rollouts[0].prompts, result.figures, usage))
     return result

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import dspy
@@ -26,6 +26,7 @@ class Started:
     episodes: float  # the most that will be played; may be infinite
     cycles: float = math.inf
     label: str = ""  # tells the runs of one folder apart
+    usage: Usage = field(default_factory=Usage)  # grows while the run goes on
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Best:
 
     prompts: Prompts
     score: float
+    program: dspy.Module | None = None  # if more than the prompts has changed
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Finished:
     prompts: Prompts
     figures: dict[str, float]
     usage: Usage
+    program: dspy.Module | None = None  # if more than the prompts has changed
 
 
 Event = Started | Played | CycleBegan | Noted | Judged | Best | Finished

@@ -32,7 +32,7 @@ class RAPOA(Teleprompter):
     """Lets a program play, reads what happened, edits its prompts and keeps the edits that raise the metric.
 
     `settings` are the fields of `Settings`: `protocol`, `threshold`, `cycles`, `max_episodes`, `seed`, `num_threads`
-    and more. After `compile`, `lineage` holds every candidate and `usage` counts the model calls.
+    and more. After `compile`, `lineage` holds every candidate, `played` counts the episodes and `usage` the calls.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class RAPOA(Teleprompter):
         self.metric, self.proposer, self.settings = metric, proposer, Settings.checked(settings)
         self.lms = {"analyzer": analyzer_lm, "mutator": mutator_lm}
         self.lineage: list[Candidate] = []
-        self.usage = Usage()
+        self.usage, self.played, self.tokens = Usage(), 0, 0
 
     def compile(
         self,
@@ -62,9 +62,11 @@ class RAPOA(Teleprompter):
         """A copy of the student with better prompts. A `valset` is the paper's pool T, or confirms the race."""
         if teacher is not None or kwargs:
             raise ValueError(f"RAPOA.compile takes no {next(iter(kwargs), 'teacher')}.")
-        rollouts = self._rollouts(student)
+        threads = 20 if self.settings.protocol == "paper" else 2 * race_width(self.settings)
+        rollouts = Rollouts.under(self.settings, student, self.metric, trainset, threads)
         with capped(self.settings, [*rollouts.models.values(), *self._helpers.values()]):
-            protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
+            protocol, propose, key = self._begin(rollouts, list(trainset), list(valset or ()))
+            before = rollouts.tokens_at(key)
             try:
                 with rollouts:
                     for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
@@ -78,8 +80,14 @@ class RAPOA(Teleprompter):
             except BudgetSpent as reason:
                 prompts = protocol.break_off(str(reason))
 
+        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
         accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
-        figures = {"episodes": rollouts.played, "candidates": len(self.lineage), "accepted": accepted}
+        figures = {
+            "episodes": self.played,
+            "tokens": self.tokens,
+            "candidates": len(self.lineage),
+            "accepted": accepted,
+        }
         emit(Finished(prompts, protocol.figures | figures, self.usage))
         compiled = with_prompts(student, prompts)
         compiled._compiled = True
@@ -89,21 +97,9 @@ class RAPOA(Teleprompter):
     def _helpers(self) -> dict[str, Any]:
         return {} if self.proposer else {role: lm or dspy.settings.lm for role, lm in self.lms.items()}
 
-    def _rollouts(self, student: dspy.Module) -> Rollouts:
-        settings = self.settings
-        return Rollouts(
-            student,
-            self.metric,
-            num_threads=settings.num_threads or (20 if settings.protocol == "paper" else 2 * race_width(settings)),
-            budget=settings.limits[1],
-            inference_seed=settings.inference_seed,
-            reuse=settings.reuse,
-            failure_score=settings.failure_score,
-        )
-
     def _begin(
         self, rollouts: Rollouts, trainset: list[dspy.Example], valset: list[dspy.Example]
-    ) -> tuple[Protocol, Proposer]:
+    ) -> tuple[Protocol, Proposer, str]:
         """Check everything that can be checked for free, and announce the run."""
         settings, start = self.settings, prompts_of(rollouts.program)
         if not start:
@@ -123,8 +119,8 @@ class RAPOA(Teleprompter):
         about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
         fixed = about | dict.fromkeys((*ADJUSTABLE, "examples"))
         key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
-        emit(Started("optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0]))
-        return protocol, proposer
+        emit(Started("optimize", key, about, rollouts.program, start, *settings.limits[::-1], usage=self.usage))
+        return protocol, proposer, key
 
     def _candidates(
         self, propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts

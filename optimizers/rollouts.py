@@ -17,14 +17,16 @@ from dspy.utils.exceptions import AdapterParseError
 
 from ..programs import Agent, Trajectory, Usage
 from ..programs.agent import outcome
-from ..programs.calls import Memory, Scope, digest, identity, managed
+from ..programs.calls import Memory, Scope, Shared, digest, identity, managed
 from ..programs.failures import stop_for
-from .candidates import Prompts, with_prompts
+from .candidates import Prompts, prompts_of, with_prompts
 from .events import Played, emit
+from .settings import Settings
 
 T = TypeVar("T")
 Metric = Callable[..., Any]
 RECORDED = ("temperature", "max_tokens", "top_p", "top_k", "reasoning_effort")
+TRACED = 24  # calls of each predictor that are kept of an agent's episode, evenly spread
 
 
 class Call(NamedTuple):
@@ -47,6 +49,12 @@ class Rollout:
     usage: Usage
     requests: int  # the distinct ones; unlike `usage`, this does not depend on timing
     seconds: float
+    prediction: dspy.Prediction | None = None  # None if DSPy could not parse a reply
+    inference_seed: int | None = None
+
+    @property
+    def won(self) -> bool:
+        return self.score > 0
 
 
 class Job(NamedTuple):
@@ -65,13 +73,14 @@ class Rollouts:
         inference_seed: int = 1,
         reuse: bool = True,
         failure_score: float = 0.0,
+        usage: Usage | None = None,
     ) -> None:
         self.program = program.deepcopy()
         for name, predictor in self.program.named_predictors():
             predictor.lm = managed(predictor.lm)
             vars(predictor)["role"] = name  # its calls are counted under this name
-        self.budget, self.played, self.usage = budget, 0, Usage()
-        self.models = {name: p.lm or dspy.settings.lm for name, p in self.program.named_predictors()}
+        self.budget, self.played, self.usage = budget, 0, usage or Usage()
+        self.models = {name: p.lm or managed(dspy.settings.lm) for name, p in self.program.named_predictors()}
         self.key = digest(
             type(program).__qualname__,
             [(p.demos, p.config, p.signature and p.signature.dump_state()["fields"]) for p in program.predictors()],
@@ -82,10 +91,13 @@ class Rollouts:
         )
         self._metric, self._failure_score = _two_arguments(metric), failure_score
         self._journal: Memory | None = dspy.settings.get("rapoa_journal")
-        self._stop, self._failure = threading.Event(), None
+        self._stop = threading.Event()
+        self.failure: BaseException | None = None  # what stopped the threads
+        common = dspy.settings.get("rapoa_common")
+        self._lm, self._adapter = managed(dspy.settings.lm), dspy.settings.adapter  # a rival sets others for itself
         self._scope = functools.partial(
             Scope,
-            memory=self._journal or Memory(),
+            memory=Shared(self._journal, common) if self._journal and common else self._journal or Memory(),
             share=reuse,
             seed=inference_seed,
             total=self.usage.add,
@@ -94,14 +106,29 @@ class Rollouts:
         self._pool = ThreadPoolExecutor(num_threads, thread_name_prefix="rollout")
         self._variant = functools.lru_cache(64)(lambda items: with_prompts(self.program, dict(items)))
 
+    @classmethod
+    def under(
+        cls, settings: Settings, program: dspy.Module, metric: Metric, examples: Sequence[dspy.Example], threads: int
+    ) -> Self:
+        """For an optimizer's search. `threads` holds unless the settings give a number."""
+        return cls(
+            program,
+            metric,
+            num_threads=settings.num_threads or threads,
+            budget=settings.limits[1],
+            inference_seed=settings.inference_seed,
+            reuse=settings.reuse,
+            failure_score=settings.failure_score,
+        )
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._stop.set()
         self._pool.shutdown(wait=kind is None, cancel_futures=True)
-        if isinstance(error, CancelledError) and self._failure:
-            raise self._failure from None
+        if isinstance(error, CancelledError) and self.failure:
+            raise self.failure from None
 
     @property
     def left(self) -> float:
@@ -123,11 +150,19 @@ class Rollouts:
 
     def first_budget(self, *run: Any) -> float:
         """The budget that a run began with. It has been raised since if it is less than the present one."""
+        return min(self.budget, self._first(self.budget, "budget", run))
+
+    def tokens_at(self, *point: Any) -> int:
+        """The tokens of all distinct replies when a run first came to this point, whichever job or process paid."""
+        journal: Any = self._journal
+        spent = journal.spent() if journal else [("", self.usage.prompt_tokens, self.usage.completion_tokens)]
+        return int(self._first(sum(read + written for _, read, written in spent), "tokens", point))
+
+    def _first(self, value: float, *name: Any) -> float:
         if self._journal is None:
-            return self.budget
-        key = digest(self.key, "budget", run)
-        self._journal.put(key, str(self.budget))  # an earlier entry stays
-        return min(self.budget, float(self._journal.get(key) or self.budget))
+            return value
+        self._journal.put(key := digest(self.key, *name), str(value))  # an earlier entry stays
+        return float(self._journal.get(key) or value)
 
     def variant(self, prompts: Prompts) -> Any:
         """The program with these prompts. It is shared, so it must not be changed."""
@@ -139,19 +174,21 @@ class Rollouts:
         return [job.future.result() for job in jobs]
 
     def start(self, prompts: Prompts, example: dspy.Example, short_look: bool = False) -> Job:
-        if self.left < 1:
-            raise RuntimeError("An optimizer tried to play past its budget.")
-        self.played += 1
+        self._charge()
         scope = self._scope(digest(prompts, example.toDict(), short_look), short_look=short_look)
-        return Job(self.spawn(lambda: self._play(prompts, example, scope)), scope)
+        return Job(self.spawn(lambda: self._play(self.variant(prompts), example, scope)), scope)
+
+    def trace(self, program: dspy.Module, example: dspy.Example, name: str) -> Future[Rollout]:
+        """Play a program that differs in more than its prompts, and keep its calls. `name` stands for both."""
+        self._charge()
+        return self.spawn(lambda: self._play(program, example, self.scope(name), traced=True))
 
     def scope(self, *name: Any) -> Scope:
         """For model calls outside episodes. The name must be unique in the run, and the same when it is replayed."""
         return self._scope(digest(name))
 
     def within(self, scope: Scope, **settings: Any) -> Any:
-        lm = managed(dspy.settings.lm)
-        return dspy.context(rapoa_scope=scope, lm=lm, disable_history=True, **({"trace": None} | settings))
+        return dspy.context(rapoa_scope=scope, disable_history=True, **({"lm": self._lm, "trace": None} | settings))
 
     def spawn(self, work: Callable[[], T]) -> Future[T]:
         """Do work on one of the threads. Its failure stops all other work at the next model call."""
@@ -162,7 +199,7 @@ class Rollouts:
                     raise CancelledError
                 return work()
             except BaseException as error:
-                self._failure = self._failure or (stop_for(error) if isinstance(error, dspy.LMError) else error)
+                self.failure = self.failure or (stop_for(error) if isinstance(error, dspy.LMError) else error)
                 self._stop.set()
                 raise CancelledError from None
 
@@ -181,35 +218,55 @@ class Rollouts:
         done_here = {index: part(index) for index, future in enumerate(futures) if future.cancel()}
         return [done_here[index] if index in done_here else future.result() for index, future in enumerate(futures)]
 
-    def _play(self, prompts: Prompts, example: dspy.Example, scope: Scope) -> Rollout:
-        program, trace, began = self.variant(prompts), [], time.monotonic()
-        key = digest(self.key, scope.name)
+    def _charge(self) -> None:
+        if self.left < 1:
+            raise RuntimeError("An optimizer tried to play past its budget.")
+        self.played += 1
+
+    def _play(self, program: dspy.Module, example: dspy.Example, scope: Scope, traced: bool = False) -> Rollout:
+        began, key = time.monotonic(), digest(self.key, scope.name)
         journal = self._journal if isinstance(program, Agent) else None
         if journal and (stored := journal.get(key)):
             record = json.loads(stored)
             prediction, requests = outcome(Trajectory.model_validate(record["trajectory"])), record["requests"]
-            scope.count(reused=record["calls"])
+            calls = [Call(*call) for call in record.get("trace", ())]
+            scope.count(reused=record["calls"], reused_tokens=record.get("tokens", 0))
         else:
-            try:
-                with self.within(scope, trace=trace):
-                    prediction = program(**example.inputs())
-            except AdapterParseError:
-                prediction = None
+            prediction, calls = self._call(program, example, scope, traced)
             requests = len(scope.turns)
             if journal and prediction is not None and set(prediction.keys()) == {"trajectory", "reward"}:
-                record = {"requests": requests, "calls": scope.calls}
-                journal.put(key, json.dumps(record | {"trajectory": prediction.trajectory.model_dump()}))
+                record = {"requests": requests, "calls": scope.calls, "tokens": scope.usage.tokens, "trace": calls}
+                record["trajectory"] = prediction.trajectory.model_dump(exclude_defaults=True)
+                journal.put(key, json.dumps(record, default=str))
 
         with self.within(scope.part("metric")):
             score, feedback = self._score(example, prediction)
-        trajectory = getattr(prediction, "trajectory", None)
-        trajectory = trajectory if isinstance(trajectory, Trajectory) else None
-        names = {id(predictor): name for name, predictor in program.named_predictors()}
-        calls = [Call(names[id(p)], i, o.toDict()) for p, i, o in (() if trajectory else trace) if id(p) in names]
         cost = scope.usage, requests, time.monotonic() - began
-        rollout = Rollout(key, example, prompts, score, feedback, trajectory, calls, *cost)
+        trajectory = _trajectory(prediction)
+        rollout = Rollout(
+            key, example, prompts_of(program), score, feedback, trajectory, calls, *cost, prediction, scope.seed
+        )
         emit(Played(rollout))
         return rollout
+
+    def _call(self, program: dspy.Module, example: dspy.Example, scope: Scope, traced: bool) -> tuple[Any, list[Call]]:
+        trace: list[Any] = []
+        try:
+            with self.within(scope, trace=trace, adapter=self._adapter):
+                prediction = program(**example.inputs())
+        except AdapterParseError:
+            prediction = None
+        names = {id(predictor): name for name, predictor in program.named_predictors()}
+        if not _trajectory(prediction):
+            return prediction, [Call(names[id(p)], i, o.toDict()) for p, i, o in trace if id(p) in names]
+        kept = []
+        for predictor in names if traced else ():
+            own = [at for at, call in enumerate(trace) if id(call[0]) == predictor]
+            kept += own[:: -math.ceil(len(own) / TRACED) or -1]
+        return prediction, [
+            Call(names[id(p)], {name: v for name, v in i.items() if not isinstance(v, dspy.History)}, o.toDict())
+            for p, i, o in map(trace.__getitem__, sorted(kept))
+        ]
 
     def _score(self, example: dspy.Example, prediction: Any) -> tuple[float, str]:
         if prediction is None:
@@ -219,6 +276,11 @@ class Rollouts:
         if not math.isfinite(score):
             raise ValueError(f"The metric returned {score} for {example}. It must return a finite number.")
         return score, str(getattr(result, "feedback", None) or "")
+
+
+def _trajectory(prediction: Any) -> Trajectory | None:
+    found = getattr(prediction, "trajectory", None)
+    return found if isinstance(found, Trajectory) else None
 
 
 def _two_arguments(metric: Metric) -> Metric:

@@ -44,7 +44,7 @@ class Agent(dspy.Module):
         scope = dspy.settings.get("rapoa_scope") or self._own_scope(env, seed)
         observation, info = game.reset(seed=seed)
         steps: list[Step] = []
-        decided: dict[Any, tuple[Step, int]] = {}
+        decided: dict[Any, tuple[Step, int, int]] = {}
         moves: Counter[tuple[Step, str]] = Counter()
         ending: Ending = "step_cap"
         with dspy.context(rapoa_scope=scope, lm=managed(dspy.settings.lm)):
@@ -86,17 +86,17 @@ class Agent(dspy.Module):
         seen: Step,
         past: list[Step],
         scope: Scope,
-        decided: dict[Any, tuple[Step, int]],
+        decided: dict[Any, tuple[Step, int, int]],  # a step, its calls and their tokens
     ) -> Step:
         """Agents often go round in circles. Where every call would be reused, so is the whole decision."""
         situation = (mission, seen, *past[-self.window - 1 :])
         if known := decided.get(situation):
-            scope.count(reused=known[1])
+            scope.count(reused=known[1], reused_tokens=known[2])
             return known[0]
-        calls, unshared = scope.calls, scope.unshared
+        calls, tokens, unshared = scope.calls, scope.usage.tokens, scope.unshared
         step = self.act(game, mission, seen, past)
         if vars(type(self)).get("forgets") and scope.calls > calls and scope.unshared == unshared:
-            decided[situation] = step, scope.calls - calls
+            decided[situation] = step, scope.calls - calls, scope.usage.tokens - tokens
         return step
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:

@@ -58,6 +58,24 @@ class Memory:
             mine.set_exception(failure) if failure else mine.set_result(None)
 
 
+class Shared(Memory):
+    """One job's journal, backed by that of all the jobs beside it. The job's own still gets every reply it uses."""
+
+    durable = True
+
+    def __init__(self, own: Memory, common: Memory) -> None:
+        self._own, self._common, self._in_flight = own, common, common._in_flight
+
+    def get(self, key: str) -> str | None:
+        if (text := self._own.get(key)) is None and (text := self._common.get(key)) is not None:
+            self._own.put(key, text)
+        return text
+
+    def put(self, key: str, text: str) -> None:
+        self._common.put(key, text)
+        self._own.put(key, text)
+
+
 @dataclass
 class Scope:
     """One piece of sequential work, such as an episode, and how its calls are treated.
@@ -110,11 +128,13 @@ class Managed(dspy.BaseLM):
             private = scope.memory.get(own)
             if stored := private or (shared != own and scope.memory.get(shared)):
                 scope.unshared += bool(private)
-                scope.count(reused=1)
-                return response_from_dict(json.loads(stored))
-            response: Response = self._within_caps(
-                self._seeded(prompt, scope, (asked["messages"], scope.turns[key])), options
-            )
+                response = response_from_dict(json.loads(stored))
+                tokens = (response.usage.input_tokens or 0) + (response.usage.output_tokens or 0)
+                scope.count(reused=1, reused_tokens=tokens)
+                return response
+            sample = options.get("rollout_id") or self.kwargs.get("rollout_id")  # DSPy's way to ask for another one
+            call = (asked["messages"], scope.turns[key], *filter(None, [sample]))
+            response = self._within_caps(self._seeded(prompt, scope, call), options)
             empty = not (response.text or response.tool_calls)
             place = own if empty else shared
             scope.unshared += place == own

@@ -36,15 +36,21 @@ _ADDING = threading.Lock()
 
 
 class Usage(BaseModel):
-    """Tokens, empty and cut replies are those of the calls that a model answered."""
+    """Prompt and completion tokens, empty and cut replies are those of the calls that a model answered."""
 
     calls: int = 0
     reused: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    reused_tokens: int = 0
     empty: int = 0
     cut: int = 0
     roles: dict[str, "Usage"] = Field(default_factory=dict, exclude=True)  # the same counts, for each role
+
+    @property
+    def tokens(self) -> int:
+        """What the work would have taken with nothing reused. A replay gives the same figure."""
+        return self.prompt_tokens + self.completion_tokens + self.reused_tokens
 
     def add(self, role: str | None = None, **counts: int) -> None:
         with _ADDING:

@@ -4,6 +4,7 @@ It knows a few lessons. Each takes effect when its sentence is in the prompt; as
 random among idle and harmful ones. Like a real model at temperature 0, its slips are a fixed function of the request.
 """
 
+import json
 import random
 import re
 from collections.abc import Callable
@@ -27,12 +28,10 @@ MOVES = ("turn left", "turn right", "go forward")
 def reply(system: str, question: str, seed: int | None = None, new_plans: bool = False) -> str:
     """With `new_plans`, the actor never repeats a plan word for word, so none of its requests repeats."""
     rng = random.Random(f"{system} {question} {seed}")
+    if "Your output fields are:" in system:
+        return _advise(system, question, rng)
     if "NEW PROMPT:" in system or "REPLACES:" in system:
-        module = _field(question, "Module").split()[0]
-        draw = rng.random()
-        rule = HARMFUL if draw > 1 - HARMFUL_SHARE else IDLE
-        rule = rng.choice(HELPFUL.get(module, HELPFUL["actor"])) if draw < HELPFUL_SHARE else rule
-        rule += f", note {rng.randrange(10**6)}."  # no two edits are worded alike
+        rule = _rule(_field(question, "Module").split()[0], rng)
         if "REPLACES:" in system:
             return f"RULE: {rule}\nREPLACES: none"
         prompt = question.partition("<prompt>\n")[2].partition("\n</prompt>")[0]
@@ -54,6 +53,26 @@ def reply(system: str, question: str, seed: int | None = None, new_plans: bool =
     # The wording of a plan must not act as dice that get the agent out of a loop.
     steady = random.Random(f"{system} {re.sub(r'idea [0-9]+', '', question)}")
     return f"PLAN: {plan}\nACTION: {_act(system, _field(question, 'Summary'), steady)}"
+
+
+def _rule(module: str, rng: random.Random) -> str:
+    draw = rng.random()
+    rule = HARMFUL if draw > 1 - HARMFUL_SHARE else IDLE
+    rule = rng.choice(HELPFUL.get(module, HELPFUL["actor"])) if draw < HELPFUL_SHARE else rule
+    return f"{rule}, note {rng.randrange(10**6)}."  # no two edits are worded alike
+
+
+def _advise(system: str, question: str, rng: random.Random) -> str:
+    """The questions of DSPy's own optimizers get edits from the same stock."""
+    old = re.search(r"<(?:current|basic)_instruction>(.*?)</", question, re.DOTALL)
+    prompt = old[1].strip() if old else "Play the game well."
+    values = {
+        "module_advice": json.dumps({module: _rule(module, rng) for module in HELPFUL}),
+        "proposed_prefix_for_output_field": "Reply:",
+    }
+    edited = f"{prompt}\n{_rule('descriptor' if 'the eyes' in prompt else 'actor', rng)}"
+    names = re.findall(r"^\d+\. `(\w+)`", system.partition("Your output fields are:")[2], re.MULTILINE)
+    return "\n".join(f"<{name}>{values.get(name, edited)}</{name}>" for name in names)
 
 
 def _describe(system: str, question: str, rng: random.Random) -> str:
