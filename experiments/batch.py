@@ -5,7 +5,7 @@ import logging
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -124,9 +124,7 @@ class Batch:
 
     def run(self, tasks: Sequence[Task]) -> list[Outcome]:
         """The outcomes, in the order of the tasks. One that fails does not stop the others."""
-        self._names += [task.name for task in tasks]
-        plan = {"kind": self.kind, "jobs": self._names, "expected": max(self._expected, len(self._names))}
-        write_record(self.folder / status.PLAN, status.FORMAT, plan)
+        self.include(task.name for task in tasks)
         limit = self.at_once or len(tasks)
         waiting, outcomes, shown = list(reversed(tasks)), {}, time.monotonic()
         running: dict[Future[Outcome], Task] = {}
@@ -144,6 +142,12 @@ class Batch:
                 shown = time.monotonic()
                 errors.print(plain(f"  {status.headline(status.survey(self.folder))}", "cyan"))
         return [outcomes[task.name] for task in tasks]
+
+    def include(self, names: Iterable[str]) -> None:
+        """Tell `rapoa status` of more jobs."""
+        self._names += names
+        plan = {"kind": self.kind, "jobs": self._names, "expected": max(self._expected, len(self._names))}
+        write_record(self.folder / status.PLAN, status.FORMAT, plan)
 
     def summarize(self, figures: Mapping[str, float], results: Any) -> None:
         self._summary = figures, results

@@ -157,7 +157,7 @@ def load_values(flags: dict[str, Any]) -> dict[str, Any]:
 def conditions_of(value: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(value, dict | None) or not all(isinstance(each, dict | None) for each in (value or {}).values()):
         raise ValueError("conditions must give each name its settings, as in `conditions: {LSP: {pressure: lsp}}`.")
-    return {str(name): _merged([settings or {}]) for name, settings in (value or {}).items()}
+    return {str(name): settings_of(settings or {}) for name, settings in (value or {}).items()}
 
 
 def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -176,26 +176,35 @@ def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, such as threshold=0.02, not {setting!r}.")
         settings.append(_parse(f"{key}: {value}", f"--set {key}"))
-    flagged = {_key(key) for layer in settings for key in layer}  # `--set KEY=` restores the default
-    return {key: value for key, value in _merged(layers).items() if key not in flagged}, _merged([*settings, flags])
+    flagged = {setting_name(key) for layer in settings for key in layer}  # `--set KEY=` restores the default
+    return {k: v for k, v in settings_of(*layers).items() if k not in flagged}, settings_of(*settings, flags)
 
 
-def _merged(layers: Sequence[dict[Any, Any]]) -> dict[str, Any]:
-    values = {_key(key): value for layer in layers for key, value in layer.items()}
+def settings_of(*layers: dict[Any, Any]) -> dict[str, Any]:
+    values = {setting_name(key): value for layer in layers for key, value in layer.items()}
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _key(key: object) -> str:
+def setting_name(key: object) -> str:
     key = re.sub(r"[-\s]", "_", str(key).strip().lower())
     return "workers" if key == "num_threads" else key
+
+
+def shipped() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def parse_value(text: str) -> Any:
+    """A single word or number, as YAML reads it."""
+    value = _parse(f"value: {text}", repr(text))["value"]
+    return value if isinstance(value, int | float) else text
 
 
 def _find(name: str) -> Path:
     for path in (Path(name).expanduser(), SHIPPED / f"{name.lower()}.yaml"):
         if path.is_file():
             return path
-    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
-    raise ValueError(f"{name!r} is neither a file nor a shipped config. Those are: {shipped}.")
+    raise ValueError(f"{name!r} is neither a file nor a shipped config. Those are: {', '.join(shipped())}.")
 
 
 class _Loader(yaml.SafeLoader):
@@ -207,7 +216,7 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
-            if (name := _key(key.value)) in seen:
+            if (name := setting_name(key.value)) in seen:
                 raise yaml.YAMLError(f"{name} is given twice, the second time in line {key.start_mark.line + 1}")
             seen.add(name)
         return super().construct_mapping(node, deep)

@@ -78,7 +78,7 @@ class Job:
     def _keep_settings(self, event: Event) -> None:
         """Not before the run starts, so that a setting that is refused can be corrected."""
         if isinstance(event, Started):
-            write_record(self.folder / "settings.json", FORMAT, {"settings": self._record()})
+            write_record(self.folder / "settings.json", FORMAT, {"settings": self.record()})
 
     def _prices(self) -> dict[str | None, tuple[float, float] | None]:
         prices: dict[str | None, tuple[float, float] | None] = {
@@ -95,7 +95,7 @@ class Job:
         sampling = config.sampling | role.sampling
         return connect(model, api_base, patience=config.patience, timeout=config.timeout, **sampling)
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
         unbounded = zip(("threshold", *BUDGETS), (self.config.threshold, *self.config.limits), strict=True)
         settings |= {name: str(value) for name, value in unbounded}  # JSON has no infinity
@@ -109,7 +109,7 @@ class Job:
         if not (file := folder / "settings.json").exists():
             return
         old = read_record(file, FORMAT, "settings")["settings"]
-        new = self._record()
+        new = self.record()
         for name in ("command", "program", *new):
             was, now = old.get(name, DEFAULTS.get(name)), new.get(name)
             if was != now and not (name in BUDGETS and float(str(now)) > float(str(was))):

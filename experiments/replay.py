@@ -2,7 +2,7 @@
 
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -14,7 +14,7 @@ HEIGHT = 340
 STEP_MS, LAST_MS = 900, 2500
 
 
-def write_gif(trajectory: Trajectory, path: Path) -> None:
+def write_gif(trajectory: Trajectory, path: Path | BinaryIO) -> None:
     game = make(trajectory.env)
     game.reset(seed=trajectory.seed)
     frames = []
@@ -27,7 +27,7 @@ def write_gif(trajectory: Trajectory, path: Path) -> None:
     outcome = f"return {trajectory.total_reward:.2f} after {len(trajectory.steps)} steps"
     frames.append(_frame(game.render(), {"MISSION": trajectory.mission, "END": outcome}))
     durations = [STEP_MS] * len(trajectory.steps) + [LAST_MS]
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
 
 def _frame(pixels: Any, texts: dict[str, str]) -> Image.Image:

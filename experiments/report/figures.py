@@ -1,0 +1,195 @@
+"""The report's figures. Each is left out if the runs hold nothing for it."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from . import tables
+from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands
+from .results import Result, grouped, tokens
+
+Results = Sequence[Result]
+
+
+def success(results: Results) -> Figure:
+    return heatmap({key: fmean(run.success for run in runs) for key, runs in tables.cells(results).items()})
+
+
+def curves(results: Results) -> Figure | None:
+    found = {
+        key: runs
+        for key, cell in tables.cells(results).items()
+        if (runs := [r for r in cell if r.search and r.search.curve])
+    }
+    if not found:
+        return None
+    figure, axes = panels(_tasks(found), "cycle", "the incumbent's return")
+    styles = looks(condition for condition, _ in found)
+    for (condition, task), runs in found.items():
+        for search in filter(None, (run.search for run in runs)):
+            accepted = {each["judged"] for each in search.candidates if each["verdict"] == "accepted"}
+            marked = [index for index, (cycle, _) in enumerate(search.curve) if cycle in accepted]
+            axes[task].plot(
+                *zip(*search.curve, strict=True), markevery=marked, markersize=3.5, linewidth=0.9, **styles[condition]
+            )
+        axes[task].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    legend(figure, styles)
+    return figure
+
+
+def _by_threshold(results: Results) -> dict[tuple[str, str, float], float]:
+    """Success for each series, task and threshold, in the groups that try more than one finite threshold."""
+    found = []
+    searched = [r for r in results if r.search and r.group and math.isfinite(r.search.threshold)]
+    varied = [
+        runs for runs in grouped(searched, lambda r: r.group).values() if len({r.search.threshold for r in runs}) > 1
+    ]
+    for run in (run for runs in varied for run in runs):
+        settings = run.search.settings
+        series = settings["pressure"].upper() if settings["protocol"] == "paper" else "race"
+        found.append((f"{run.group}: " * (len(varied) > 1) + series, run.task, run.search.threshold, run.success))
+    return {key: fmean(each[3] for each in runs) for key, runs in sorted(grouped(found, lambda each: each[:3]).items())}
+
+
+def threshold_curve(results: Results) -> Figure | None:
+    if not (found := _by_threshold(results)):
+        return None
+    figure, axes = panels(_tasks(found), "acceptance threshold δ", "success")
+    styles = looks(key[0] for key in found)
+    for (series, task), keys in grouped(found, lambda key: key[:2]).items():
+        axes[task].plot(
+            [key[2] for key in keys], [found[key] for key in keys], markersize=4, linewidth=1, **styles[series]
+        )
+        axes[task].set_ylim(-0.03, 1.03)
+        percent(axes[task].yaxis)
+    legend(figure, styles)
+    return figure
+
+
+def threshold_heatmap(results: Results) -> Figure | None:
+    cells = {
+        (f"{series}, δ = {delta:.3g}", task): rate for (series, task, delta), rate in _by_threshold(results).items()
+    }
+    return heatmap(cells) if cells else None
+
+
+def _scatter(results: Results, point: Callable[[Result], tuple[float, float] | None], x: str, y: str) -> Figure | None:
+    """A mark for each condition, at the mean of its runs. With success on the y axis, the Pareto front is drawn."""
+    found = {key: each for key, runs in tables.cells(results).items() if (each := list(filter(None, map(point, runs))))}
+    if not found:
+        return None
+    figure, axes = panels(_tasks(found), x, y)
+    styles = {name: style | {"linestyle": "none"} for name, style in looks(key[0] for key in found).items()}
+    means = {key: tuple(map(fmean, zip(*points, strict=True))) for key, points in found.items()}
+    for (condition, task), points in found.items():
+        if len(points) > 1:
+            axes[task].plot(*zip(*points, strict=True), markersize=2.5, alpha=0.35, **styles[condition])
+        axes[task].plot(*means[condition, task], markersize=5, clip_on=False, **styles[condition])
+    for task, panel in axes.items():
+        panel.set_xlim(0, 1.1 * panel.dataLim.x1 or 1)
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        thousands(panel.xaxis)
+        if y == "success":
+            own = [mean for key, mean in means.items() if key[1] == task]
+            front = sorted(p for p in own if not any(q != p and q[0] <= p[0] and q[1] >= p[1] for q in own))
+            panel.step(*zip(*front, strict=True), where="post", color="grey", linewidth=0.8, zorder=0)
+            panel.set_ylim(0, 1)
+            percent(panel.yaxis)
+        else:
+            panel.axhline(0, color="grey", linewidth=0.8, zorder=0)
+    legend(figure, styles)
+    return figure
+
+
+def pareto(results: Results) -> Figure | None:
+    return _scatter(results, lambda r: (fmean(map(tokens, r.episodes)), r.success), "tokens per episode", "success")
+
+
+def gain_against(cost: str) -> Callable[[Results], Figure | None]:
+    def point(result: Result) -> tuple[float, float] | None:
+        known = result.search and result.start and cost in result.search.figures
+        return (result.search.figures[cost], result.gain) if result.search and known else None
+
+    return lambda results: _scatter(results, point, f"{cost} of the search", "gain in fresh return")
+
+
+def per_success(results: Results) -> Figure | None:
+    rows = tables.costs(results)
+    columns = [name for name in ("steps per success", "tokens per success") if any(row[name] for row in rows)]
+    if not columns:
+        return None
+    conditions, tasks = (len({row[name] for row in rows}) for name in ("condition", "task"))
+    figure = Figure(((0.75 * tasks + 0.6) * len(columns), 0.3 * conditions + 0.4))
+    figure.subplots_adjust(wspace=0.08)
+    for index, column in enumerate(columns):
+        axes = figure.add_subplot(1, len(columns), index + 1)
+        heatmap({(row["condition"], row["task"]): row[column] for row in rows}, label=column, axes=axes)
+        axes.tick_params(labelleft=not index)
+    return figure
+
+
+def transfer(across: str) -> Callable[[Results], Figure | None]:
+    def draw(results: Results) -> Figure | None:
+        found = grouped(tables.transfer(results, across), lambda row: (row["optimized on"], row["played on"]))
+        cells = {key: fmean(row["success"] for row in found[key]) for key in sorted(found)}
+        return heatmap(cells, "played on", "optimized on") if cells else None
+
+    return draw
+
+
+def modules(results: Results) -> Figure | None:
+    if not (found := grouped(tables.modules(results), lambda row: row["task"])):
+        return None
+    figure, axes = panels(list(found), "", "edits")
+    for task, rows in found.items():
+        names = [row["module"] for row in rows]
+        blamed = axes[task].bar(names, [row["blamed"] for row in rows], 0.6, color="#bbbbbb")
+        axes[task].bar(names, [row["accepted"] for row in rows], 0.6, color=COLOURS[0])
+        axes[task].bar_label(blamed, [f"{row['acceptance']:.0%}" for row in rows], fontsize=7)
+        axes[task].margins(y=0.15)
+        axes[task].grid(False)
+        axes[task].yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    square = {"marker": "s", "linestyle": "none"}
+    legend(figure, {"blamed": {"color": "#bbbbbb"} | square, "accepted": {"color": COLOURS[0]} | square})
+    return figure
+
+
+def _tasks(keys: Any) -> list[str]:
+    return list(dict.fromkeys(key[1] for key in keys))
+
+
+FIGURES: dict[str, tuple[str, Callable[[Results], Figure | None]]] = {
+    "success": ("Success on fresh seeds.", success),
+    "curves": ("The search's own estimate of its best return. A marker is an accepted edit.", curves),
+    "threshold_curve": ("Success against the acceptance threshold.", threshold_curve),
+    "threshold_heatmap": ("Success for each acceptance threshold.", threshold_heatmap),
+    "pareto": ("Success against tokens, reused ones included. The line is the Pareto front.", pareto),
+    "per_success": ("Steps and tokens of the episodes that were won.", per_success),
+    "transfer_tasks": ("The prompts of one task, played on the others.", transfer("task")),
+    "transfer_models": ("The prompts of one model, played by the others.", transfer("model")),
+    "modules": ("Which module the analyzer blamed, and the share of those edits that was accepted.", modules),
+    "gain_episodes": (
+        "Gain against the episodes that the search played. Small marks are runs.",
+        gain_against("episodes"),
+    ),
+    "gain_tokens": ("Gain against the tokens that the search needs when run alone.", gain_against("tokens")),
+}
+
+
+def draw_all(results: Results, out: Path) -> tuple[dict[str, str], list[str]]:
+    """The caption of each figure that was drawn, and the names of the others."""
+    drawn = {}
+    with matplotlib.rc_context(STYLE):
+        for name, (caption, draw) in FIGURES.items():
+            figure = draw(results)
+            box = figure and figure.get_tightbbox().padded(0.05)  # measured once for both files
+            for path in (out / f"{name}.pdf", out / f"{name}.png"):
+                figure.savefig(path, bbox_inches=box) if figure else path.unlink(missing_ok=True)
+            drawn |= {name: caption} if figure else {}
+    return drawn, [name for name in FIGURES if name not in drawn]

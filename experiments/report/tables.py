@@ -1,0 +1,196 @@
+"""The report's tables, as CSV and LaTeX."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from pylatexenc.latexencode import unicode_to_latex
+
+from .results import Result, estimate, grouped, tokens, won
+
+Rows = list[dict[str, Any]]
+LONG = 40  # rows, past which a LaTeX table breaks across pages
+OWN_FIGURES = ("progress", "peak_tokens", "dependency")
+PERCENT = ("success", "success low", "success high", "acceptance", "progress")
+
+
+def cells(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
+    """The runs of each condition on each task, in the order of their names, without transfers."""
+    own = sorted((r for r in results if not r.source), key=lambda r: _natural(r.condition))
+    return grouped(own, lambda result: (result.condition, result.task))
+
+
+def overall(results: Sequence[Result]) -> Rows:
+    rows = []
+    for (condition, task), runs in cells(results).items():
+        success, score = (estimate([r.episodes for r in runs], value) for value in (won, lambda e: e["score"]))
+        rows.append(
+            {
+                "condition": condition,
+                "task": task,
+                "runs": len(runs),
+                "success": success.mean,
+                "success low": success.low and max(success.low, 0.0),
+                "success high": success.high and min(success.high, 1.0),
+                "return": score.mean,
+                "return low": score.low,
+                "return high": score.high,
+                "gain": _mean([r.gain for r in runs if r.start]),
+            }
+        )
+    return rows
+
+
+def by_inference_seed(results: Sequence[Result]) -> Rows:
+    rows = []
+    for (condition, task), runs in cells(results).items():
+        passes = grouped((e for r in runs for e in r.episodes), lambda episode: episode.get("inference_seed", 2))
+        rates = {f"success, seed {seed}": fmean(map(won, passes[seed])) for seed in sorted(passes)}
+        rows.append({"condition": condition, "task": task} | rates)
+    return rows
+
+
+def costs(results: Sequence[Result]) -> Rows:
+    rows = []
+    for (condition, task), runs in cells(results).items():
+        episodes = [episode for run in runs for episode in run.episodes]
+        wins, searches = list(filter(won, episodes)), [run.search for run in runs if run.search]
+        row = {
+            "condition": condition,
+            "task": task,
+            "tokens per episode": _mean(list(map(tokens, episodes)), 0),
+            "steps per success": _mean([episode["steps"] for episode in wins if "steps" in episode], 1),
+            "tokens per success": _mean(list(map(tokens, wins)), 0),
+            "search episodes": _mean([search.figures["episodes"] for search in searches], 0),
+            "search tokens": _mean([search.figures["tokens"] for search in searches if "tokens" in search.figures], 0),
+        }
+        own = {
+            name.replace("_", " "): _mean([r.figures[name] for r in runs if name in r.figures]) for name in OWN_FIGURES
+        }
+        rows.append(row | own)
+    return rows
+
+
+def modules(results: Sequence[Result]) -> Rows:
+    rows = []
+    for task, runs in grouped((r for r in results if r.search), lambda result: result.task).items():
+        candidates = [each for run in runs for each in run.search.candidates if each["blamed"]]
+        for module, own in sorted(grouped(candidates, lambda each: each["blamed"]).items()):
+            accepted = Counter(each["verdict"] for each in own)["accepted"]
+            rows.append(
+                {
+                    "task": task,
+                    "module": module,
+                    "blamed": len(own),
+                    "accepted": accepted,
+                    "acceptance": accepted / len(own),
+                }
+            )
+    return rows
+
+
+def transfer(results: Sequence[Result], across: str) -> Rows:
+    """`across` is "task" or "model". The diagonal holds each program where it was optimized."""
+    other = "model" if across == "task" else "task"
+    moved = [r for r in results if r.source and getattr(r.source, other) == getattr(r, other)]
+    pairs = [(r.source, r) for r in moved] + [(s, s) for s in {id(r.source): r.source for r in moved}.values()]
+    found = grouped(pairs, lambda pair: (pair[0].condition, getattr(pair[0], across), getattr(pair[1], across)))
+    return [
+        {
+            "condition": condition,
+            "optimized on": origin,
+            "played on": target,
+            "success": fmean(r.success for _, r in each),
+        }
+        for (condition, origin, target), each in sorted(found.items())
+    ]
+
+
+TABLES: dict[str, tuple[str, Callable[[Sequence[Result]], Rows]]] = {
+    "results": ("Success and return on fresh seeds, with 95% intervals over seeds and runs", overall),
+    "by_inference_seed": ("Success for each inference seed", by_inference_seed),
+    "costs": ("Steps and tokens of the fresh episodes, and the cost of the search", costs),
+    "modules": ("The module that the analyzer blamed, and how often its edit was accepted", modules),
+    "transfer_tasks": ("Transfer across tasks", lambda results: transfer(results, "task")),
+    "transfer_models": ("Transfer across models", lambda results: transfer(results, "model")),
+}
+
+
+def write_tables(results: Sequence[Result], out: Path) -> dict[str, tuple[str, list[list[str]]]]:
+    """Returns the title and the cells, headings first, of each table that has rows."""
+    written, document = {}, []
+    for name, (title, build) in TABLES.items():
+        rows = build(results)
+        columns = list(dict.fromkeys(column for row in rows for column, value in row.items() if value is not None))
+        for suffix in ("csv", "tex"):
+            (out / f"{name}.{suffix}").unlink(missing_ok=True)  # an earlier report's
+        if not rows:
+            continue
+        with (out / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([columns, *([_inert(row.get(column)) for column in columns] for row in rows)])
+        texts = _texts(rows, columns)
+        align = "".join("l" if isinstance(rows[0].get(column), str) else "r" for column in texts[0])
+        (out / f"{name}.tex").write_text(_latex(texts, align))
+        written[name] = title, texts
+        document.append(f"\\section*{{{_escaped(title)}}}\n\\input{{{name}}}")
+    (out / "tables.tex").write_text(
+        "\\documentclass{article}\n\\usepackage[T1]{fontenc}\n\\usepackage{amssymb,booktabs,longtable}\n"
+        "\\usepackage[landscape,margin=15mm]{geometry}\n\\begin{document}\n\\small\n"
+        + "\n\n".join(document)
+        + "\n\\end{document}\n"
+    )
+    return written
+
+
+def _texts(rows: Rows, columns: list[str]) -> list[list[str]]:
+    """For people: rounded, and with each interval beside its mean."""
+
+    def text(column: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return "" if value is None else f"{value:,}" if isinstance(value, int) else value
+        if column.partition(",")[0] in PERCENT:
+            return f"{value:.1%}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if "steps" in column else f"{value:.3f}"
+
+    def cell(row: dict[str, Any], column: str) -> str:
+        low, high = (row.get(f"{column} {end}") for end in ("low", "high"))
+        return text(column, row.get(column)) + (
+            "" if low is None else f" ({text(column, low)} to {text(column, high)})"
+        )
+
+    shown = [column for column in columns if not column.endswith((" low", " high"))]
+    return [shown, *([cell(row, column) for column in shown] for row in rows)]
+
+
+def _latex(texts: list[list[str]], align: str) -> str:
+    head, *body = (" & ".join(f"{{{_escaped(text)}}}" for text in row) + " \\\\" for row in texts)
+    kind = "longtable" if len(body) > LONG else "tabular"
+    rule = "\\midrule" + "\\endhead" * (kind == "longtable")
+    return "\n".join(
+        [f"\\begin{{{kind}}}{{{align}}}", "\\toprule", head, rule, *body, "\\bottomrule", f"\\end{{{kind}}}\n"]
+    )
+
+
+def _escaped(text: str) -> str:
+    """Latin and Greek letters need no further package. Other scripts become question marks."""
+    text = re.sub(r"[^ -~\u00c0-\u017e\u0391-\u03c9]", "?", " ".join(text.split()))
+    return unicode_to_latex(text, unknown_char_policy="replace", unknown_char_warning=False)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would take some texts for formulas."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def _mean(values: Sequence[float], digits: int | None = None) -> float | None:
+    if not values:
+        return None
+    return fmean(values) if digits is None else round(fmean(values), digits or None)
+
+
+def _natural(text: str) -> list[Any]:
+    return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
