@@ -1,7 +1,7 @@
 """What every text environment offers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 import gymnasium
@@ -37,21 +37,46 @@ class Choice(spaces.Space[str]):
         return x in self.names
 
 
+def ending_of(info: Mapping[str, Any]) -> tuple[bool | None, float | None]:
+    """Whether an episode is won, and its progress, as far as the game says."""
+    won, progress = info.get("won", info.get("is_success")), info.get("progress")
+    return None if won is None else bool(won), None if progress is None else float(progress)
+
+
 class TextEnv(gymnasium.Env[Observation, str]):
     """A game played in words.
 
-    `info` may hold `carrying` and `pose` (short texts) and `blocked` (the action changed nothing).
+    `info` may hold `carrying` and `pose` (short texts), `blocked` (the action changed nothing), `won`, and `progress`
+    (from 0 to 1).
     """
 
-    game: str  # names the folder of prompts
-    actions: tuple[str, ...]
-    default_action: str  # played when a reply holds no usable action
+    game: str = ""  # names the folder of a shipped game's prompts
+    about: str = ""  # what the game is, for the agent's starting prompts
+    advice: str = ""  # how to play it well, for the guided ones
+    rules: str = ""  # how it works, for the optimizer alone
+    prompts: Mapping[str, str] = {}  # whole starting prompts, by the names of predictors
+    actions: tuple[str, ...] = ()  # none, if any text is an action
+    default_action: str = ""  # played when a reply holds no usable action
     step_cap: int | None = None  # where an episode is stopped, if before the game's own limit
     things: re.Pattern[str] | None = None  # finds the name of an object in a mission or a scene
 
     def __init__(self) -> None:
         self.observation_space = spaces.Dict({"mission": AnyText(), "text": AnyText()})  # pyright: ignore
-        self.action_space = Choice(self.actions)
+        self.action_space = Choice(self.actions) if self.actions else AnyText()
+
+    def accepts(self, action: str) -> bool:
+        return action in self.actions if self.actions else bool(action.strip())
+
+    def possible_actions(self) -> tuple[str, ...]:
+        """What random play chooses from."""
+        return self.actions
+
+    def render(self) -> Any:
+        """A picture for replays, if the game has one. Otherwise they show its text."""
+
+    @property
+    def searchable(self) -> bool:
+        return type(self).winning_actions is not TextEnv.winning_actions
 
     def winning_actions(self) -> tuple[str, ...]:
         """The actions that begin a shortest win from here, or none if that is unknown. Changes no state."""

@@ -1,8 +1,14 @@
-"""Packages that only an extra installs."""
+"""What is not part of the core install: the packages of extras, and files that are fetched or generated."""
 
 import importlib
 import importlib.util
+import os
+from pathlib import Path
 from typing import Any
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rapoa" / name
 
 
 def require(module: str, extra: str) -> Any:

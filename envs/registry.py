@@ -1,36 +1,109 @@
 """Environments by name."""
 
+import functools
+import importlib
 import inspect
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import dspy
 
+from .adopted import Adopted
 from .babyai import BabyAI
 from .base import TextEnv
+from .crafter import Crafter
+from .nethack import MiniHack, NetHack
+from .textworld import TextWorld
 
-ENVS = {f"babyai/{task}": (BabyAI, task) for task in BabyAI.tasks}
+GROUP = "rapoa.envs"  # of entry points
+ENVS = {
+    f"{game.game}/{task}": (game, task)
+    for game in (BabyAI, Crafter, TextWorld, MiniHack, NetHack)
+    for task in game.tasks
+}
+_FOLDED = {name.lower(): entry for name, entry in ENVS.items()}
 
 
 def make(name: str, **options: Any) -> TextEnv:
-    """Build an environment. Options may also be part of its name: `babyai/goto?distractors=0`."""
+    """Build an environment: a shipped one, `my_module:factory`, or one from an entry point.
+
+    Options may also be part of its name: `babyai/goto?distractors=0`.
+    """
     path, _, query = name.partition("?")
-    path = path.strip().lower()
-    if path not in ENVS:
-        raise ValueError(f"Unknown environment {path!r}. Choose one of: {', '.join(ENVS)}.")
-    factory, task = ENVS[path]
-    named = {key: int(value) if value.isdecimal() else value for key, value in parse_qsl(query, keep_blank_values=True)}
-    options = named | options
-    known = list(inspect.signature(factory).parameters)[1:]
-    if unknown := sorted(options.keys() - known):
-        raise ValueError(f"{path} has no option {unknown[0]!r}. It has: {', '.join(known)}.")
-    return factory(task, **options)
+    path = path.strip()
+    options = {key: _typed(value) for key, value in parse_qsl(query, keep_blank_values=True)} | options
+    factory, *task = _FOLDED.get(path.lower()) or _foreign(path)
+    try:
+        inspect.signature(factory).bind(*task, **options)
+    except TypeError as error:
+        known = list(inspect.signature(factory).parameters)[len(task) :]
+        fault = next((f"has no option {key!r}" for key in options if key not in known), f"cannot be made ({error})")
+        raise ValueError(f"{path} {fault}. It has: {', '.join(known) or 'no options'}.") from None
+    try:
+        env = factory(*task, **options)
+        return env if isinstance(env, TextEnv) else Adopted(env)
+    except Exception as error:
+        if isinstance(error, ValueError) and ":" not in path:
+            raise
+        raise ValueError(f"{path} cannot be made: {type(error).__name__}: {error}") from error
 
 
 def episodes(name: str, seeds: Iterable[int], **options: Any) -> list[dspy.Example]:
     """One DSPy example for each seed, with the inputs `env` and `seed`."""
-    make(name, **options)
+    make(name, **options).close()
     if options:
         name += ("&" if "?" in name else "?") + urlencode(options)
     return [dspy.Example(env=name, seed=int(seed)).with_inputs("env", "seed") for seed in seeds]
+
+
+@functools.cache
+def constants(name: str) -> TextEnv:
+    """A shared instance to read actions and texts from. It must not be played."""
+    return make(name)
+
+
+def imported(path: str) -> Any:
+    """What `my_module:name` names. The working directory is searched last, so that it shadows nothing."""
+    module, _, name = path.partition(":")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        found = functools.reduce(
+            getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", "."))
+        )
+    except Exception as error:
+        raise ValueError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"{path} is neither a class nor a function.")
+    return found
+
+
+def _foreign(path: str) -> tuple[Callable[..., Any], *tuple[str, ...]]:
+    """An entry point `family` also serves `family/task`, and is then given the task."""
+    if ":" in path:
+        return (imported(path),)
+    family, _, task = path.partition("/")
+    if whole := _entry_points().get(path.lower()):
+        return (whole.load(),)
+    if found := _entry_points().get(family.lower()):
+        return found.load(), task
+    names = [*ENVS, *(f"{name}/..." for name in _entry_points())]
+    raise ValueError(f"Unknown environment {path!r}. Give my_module:factory, or one of: {', '.join(names)}.")
+
+
+@functools.cache
+def _entry_points() -> dict[str, EntryPoint]:
+    return {entry.name.lower(): entry for entry in entry_points(group=GROUP)}
+
+
+def _typed(value: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(value)
+        except ValueError:
+            pass
+    return {"true": True, "false": False}.get(value.lower(), value)

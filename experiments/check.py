@@ -7,9 +7,9 @@ from typing import Any
 from dspy.clients.requests import build_request
 from dspy.utils.exceptions import ContextWindowExceededError
 
-from ..envs import make
+from ..envs import check_env, make
 from ..external.store import database_file, open_experiment, tracking_uri
-from ..programs import SetupError, Step
+from ..programs import Agent, SetupError, Step
 from ..programs.calls import is_deterministic
 from .config import load_config
 from .estimate import CHARS_PER_TOKEN, question_chars
@@ -19,10 +19,10 @@ from .terminal import Result, errors, plain, table
 
 def run(flags: dict[str, Any]) -> Result:
     job = Job("check", load_config(flags))
+    findings = {"environment": job.config.env} | check_env(job.config.env) | {"tracking": _store()}
     job.connect()
-    findings = {"environment": job.config.env, "tracking": _store()}
     errors.print(plain("Asking each role's model..."))
-    findings |= _agent(job)
+    findings |= _agent(job) if isinstance(job.agent, Agent) else {}
     tested: dict[int, str] = {}
     for role in HELPERS:
         lm = job.lms[role]
@@ -46,10 +46,10 @@ def _store() -> str:
 
 def _agent(job: Job) -> dict[str, str]:
     """One real step, which asks each of the agent's models with its own prompt."""
-    game = make(job.config.env)
-    observation, _ = game.reset(seed=job.config.training_seeds[0])
-    began = time.monotonic()
-    step = job.agent.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
+    with make(job.config.env) as game:
+        observation, _ = game.reset(seed=job.config.training_seeds[0])
+        began = time.monotonic()
+        step = job.agent.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
     models = {name: job.lms[name].model for name, _ in job.agent.named_predictors()}
     if step.parse_failed:
         raise SetupError(

@@ -23,8 +23,8 @@ def parser() -> Parser:
         add = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
         if shared:
             add("config", nargs="?", metavar="CONFIG", help="a YAML file, or quickstart, smoke, ...; flags override it")
-            add("--env", help="the task (default: babyai/goto)")
-            add("--agent", help="spa (default) or robust-cot")
+            add("--env", help="a task such as crafter/default, or my_module:factory (default: babyai/goto)")
+            add("--agent", help="spa (default), robust-cot, or my_module:Class")
             add("--prompts", help="the starting prompts: plain (default) or guided")
             add("--program", metavar="FILE", help="start from a saved agent instead")
             add("--model", help="a served id, provider/model, or a hub id or folder (default: the embedded model)")

@@ -16,6 +16,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_vali
 from ..external.files import read_text
 from ..optimizers import Settings
 from ..optimizers.rivals import RIVALS
+from ..programs import AGENTS
 
 SHIPPED = Path(__file__).with_name("configs")
 MAX_SEEDS = 100_000
@@ -56,6 +57,13 @@ def optimizer_name(value: Any) -> str:
     return SPELLINGS.get(name, name)
 
 
+def agent_name(value: Any) -> str:
+    name = str(value).strip()
+    if ":" not in name and (name := name.lower().replace("_", "-")) not in AGENTS:
+        raise ValueError(f"choose one of {', '.join(AGENTS)}, or give my_module:Class")
+    return name
+
+
 def run_seeds(values: dict[str, Any], default: str) -> tuple[int, ...]:
     """Takes them out of a batch's settings. A single `seed` stands for them."""
     single = values.pop("seed", default)
@@ -80,7 +88,7 @@ class RoleModel(BaseModel, extra="forbid", frozen=True):
 
 class Config(Settings, frozen=True):
     env: str = "babyai/goto"
-    agent: Annotated[Literal["spa", "robust-cot"], Name] = "spa"
+    agent: Annotated[str, BeforeValidator(agent_name)] = "spa"
     prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
     history: int | None = Field(default=None, ge=0)
     max_steps: int | None = Field(default=None, ge=1)

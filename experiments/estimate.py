@@ -29,12 +29,13 @@ def question_chars(config: Config) -> int:
 
 
 def estimate(job: Job) -> dict[str, Any]:
-    config, game, prompts = job.config, make(job.config.env), prompts_of(job.agent)
-    scene = fmean(len(game.reset(seed=seed)[0]["text"]) for seed in config.test_seeds[:10]) / CHARS_PER_TOKEN
-    steps = job.agent.max_steps or game.step_cap or getattr(game, "max_steps", 64)
+    config, prompts = job.config, prompts_of(job.agent)
+    with make(config.env) as game:
+        scene = fmean(len(game.reset(seed=seed)[0]["text"]) for seed in config.test_seeds[:3]) / CHARS_PER_TOKEN
+    steps = getattr(job.agent, "max_steps", None) or game.step_cap or getattr(game, "max_steps", 64)
     turn = scene if isinstance(job.agent, RobustCoT) else FRAME_TOKENS + REPLY_TOKENS
     step_tokens = sum(len(text) / CHARS_PER_TOKEN + FRAME_TOKENS for text in prompts.values())
-    step_tokens += scene + job.agent.window * turn
+    step_tokens += scene + getattr(job.agent, "window", 0) * turn
 
     fresh = len(config.test_seeds) * len(config.test_inference_seeds)
     searched, cycles = _search(config) if job.command == "optimize" else (0, 0)

@@ -1,5 +1,6 @@
 """Turns settings into what a command needs: the agent, its models and its run folder."""
 
+import inspect
 import itertools
 import json
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 import dspy
 
-from ..envs import make
+from ..envs.registry import constants, imported
 from ..external import connect, track
 from ..external.files import read_record, write_record
 from ..external.store import tracking_uri
@@ -37,8 +38,12 @@ class Job:
     """Checks what is free to check first, and only then reaches for the models."""
 
     def __init__(self, command: str, config: Config, name: str | None = None) -> None:
-        self.command, self.config, self.name = command, config, Path(name or config.env.partition("?")[0]).stem
-        make(config.env)
+        self.command, self.config, self.name = (
+            command,
+            config,
+            Path(name or config.env.partition("?")[0].replace(":", "-")).stem,
+        )
+        constants(config.env)
         tracking_uri()
         self.agent = _agent(config)
         roles = [*dict(self.agent.named_predictors()), *(HELPERS if command != "evaluate" else ())]
@@ -125,12 +130,32 @@ def new_folder(name: str) -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _agent(config: Config) -> Agent:
+def _agent(config: Config) -> Any:
     options = config.model_dump(include={"history", "max_steps"}, exclude_none=True)
-    if not config.program:
-        return AGENTS[config.agent](config.prompts, **options)
-    agent = load_agent(Path(config.program).expanduser())
-    state = agent.dump_state()
-    state["rapoa"] |= options
-    agent.load_state(state)
+    if ":" in config.agent:
+        agent = _own_agent(config)
+    else:
+        agent = None if config.program else AGENTS[config.agent](config.prompts, **options)
+    if config.program:
+        agent = load_agent(Path(config.program).expanduser(), agent)
+    if not isinstance(agent, Agent):
+        if options:
+            raise ValueError(f"{config.agent} plays its own episodes, so {next(iter(options))} cannot be set.")
+        return agent
+    agent.configure(options.get("history", agent.window), options.get("max_steps", agent.max_steps))
+    return agent.for_env(config.env)
+
+
+def _own_agent(config: Config) -> dspy.Module:
+    kind = imported(config.agent)
+    takes = inspect.signature(kind.__init__ if isinstance(kind, type) else kind).parameters
+    try:
+        agent = kind(**({"prompts": config.prompts} if "prompts" in takes else {}))
+    except Exception as error:
+        raise ValueError(f"{config.agent} cannot be made: {type(error).__name__}: {error}") from error
+    forward = inspect.getattr_static(type(agent), "forward", None)
+    if not (
+        isinstance(agent, dspy.Module) and forward and {"env", "seed"} <= inspect.signature(forward).parameters.keys()
+    ):
+        raise ValueError(f"{config.agent} must be a rapoa.programs.Agent, or a dspy.Module with forward(env, seed).")
     return agent

@@ -100,7 +100,7 @@ class Study:
         return self._study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
 
     def ask(self, number: int) -> dict[str, Any]:
-        """The settings of a trial, which is either new or was cut off. Its draw depends on its number, so none repeats."""
+        """The settings of a trial that is new or was cut off. Its draw depends on its number, so none repeats."""
         study, sampler_seed = self._study, int(digest(self._seed, number)[:7], 16)
         study.sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP, seed=sampler_seed)
         if number == len(study.get_trials(deepcopy=False)) and grid_size(self._space):

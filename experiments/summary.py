@@ -7,27 +7,27 @@ from typing import Any
 
 from rich.table import Table
 
-from ..envs import random_return, solver_return
+from ..envs.reference import random_play, solver_play
 from ..optimizers import Evaluation
 from ..programs import Usage
+from ..programs.failures import blaming
 from .job import Job
 from .terminal import table
 
 Figures = dict[str, float]
+COLUMNS = {"success_rate": ("success", ".0%"), "mean_return": ("mean return", ".3f"), "progress": ("progress", ".1%")}
 
 
 def as_data(evaluation: Evaluation) -> dict[str, Any]:
     episodes = [
         {
-            "seed": rollout.trajectory.seed,
-            "inference_seed": inference_seed,
+            "seed": rollout.example.seed,
+            "inference_seed": rollout.inference_seed,
             "return": rollout.score,
-            "steps": len(rollout.trajectory.steps),
-            "parse_failures": sum(step.parse_failed for step in rollout.trajectory.steps),
+            "steps": len(steps := rollout.trajectory.steps if rollout.trajectory else ()),
+            "parse_failures": sum(step.parse_failed for step in steps),
         }
-        for inference_seed, rollouts in evaluation.passes.items()
-        for rollout in rollouts
-        if rollout.trajectory
+        for rollout in evaluation.rollouts
     ]
     return evaluation.figures | {"episodes": episodes} | usage_data(evaluation.usage)
 
@@ -48,22 +48,31 @@ def usage_data(usage: Usage) -> dict[str, Any]:
     return {"usage": usage.model_dump(), "roles": {role: part.model_dump() for role, part in usage.roles.items()}}
 
 
-def references(job: Job) -> dict[str, Figures]:
-    """The floor and the ceiling, on the job's test seeds and under its step limit."""
-    figures = {}
-    for name, play in (("random", random_return), ("solver", solver_return)):
-        returns = [play(job.config.env, seed, job.agent.max_steps) for seed in job.config.test_seeds]
-        figures[name] = {"success_rate": fmean(each > 0 for each in returns), "mean_return": fmean(returns)}
+def references(job: Job) -> dict[str, Figures | None]:
+    """The floor and the ceiling, on the job's test seeds and under its step limit; None if the game has none."""
+    figures: dict[str, Figures | None] = {}
+    for name, play in (("random", random_play), ("solver", solver_play)):
+        played = []
+        for seed in job.config.test_seeds:
+            with blaming(job.config.env, seed):
+                if (reference := play(job.config.env, seed, getattr(job.agent, "max_steps", None))) is None:
+                    break
+            played.append(reference)
+        progress = [each.progress for each in played if each.progress is not None]
+        own = {"success_rate": [p.won for p in played], "mean_return": [p.score for p in played], "progress": progress}
+        figures[name] = {figure: fmean(values) for figure, values in own.items() if values} or None
     return figures
 
 
-def score_table(job: Job, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+def score_table(job: Job, rows: Mapping[str, Mapping[str, Any] | None]) -> Table:
     names = {"random": "random play", "solver": "solver bot"}
+    found = {names.get(name, name): row for name, row in rows.items() if row}
+    shown = {figure: column for figure, column in COLUMNS.items() if any(figure in row for row in found.values())}
     return table(
-        [f"{len(job.config.test_seeds)} fresh seeds", "success", "mean return"],
+        [f"{len(job.config.test_seeds)} fresh seeds", *(heading for heading, _ in shown.values())],
         [
-            [names.get(name, name), f"{row['success_rate']:.0%}", f"{row['mean_return']:.3f}"]
-            for name, row in rows.items()
+            [name, *(format(row[figure], form) if figure in row else "" for figure, (_, form) in shown.items())]
+            for name, row in found.items()
         ],
     )
 

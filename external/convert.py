@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
+from ..envs.extras import cache_folder
 from ..programs import SetupError
 from ..programs.calls import digest
 
@@ -23,17 +24,13 @@ CONVERTED = "openvino_model.xml"
 FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "openvino_*"]  # no pickled weights
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rapoa" / "models"
-
-
 def prepare(model: str) -> Path:
     """The folder of the converted model, given a hub id or a folder."""
     local = Path(model).expanduser()
     if (local / CONVERTED).exists():
         return local.resolve()
     stamps = [(str(f.resolve()), f.stat().st_mtime_ns) for f in sorted(local.glob("*.safetensors"))]
-    target = cache_folder() / f"{local.name}-{digest(stamps or model, EXPORT)[:8]}"
+    target = cache_folder("models") / f"{local.name}-{digest(stamps or model, EXPORT)[:8]}"
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
         if not target.exists():

@@ -142,14 +142,14 @@ class RunLog:
             outputs["feedback"] = rollout.feedback
         if trajectory := rollout.trajectory:
             inputs["mission"], outputs["ending"] = trajectory.mission, trajectory.ending
-            steps = [step.model_dump(exclude_defaults=True) for step in trajectory.steps]
+            steps = [None if step.omitted else step.model_dump(exclude_defaults=True) for step in trajectory.steps]
         else:
             steps = [call._asdict() for call in rollout.trace]
         attributes = {
             "mlflow.traceRequestId": trace_id,
             "mlflow.spanType": "AGENT",
             "mlflow.spanInputs": inputs,
-            "mlflow.spanOutputs": outputs | {f"step {number}": step for number, step in enumerate(steps, 1)},
+            "mlflow.spanOutputs": outputs | {f"step {number}": step for number, step in enumerate(steps, 1) if step},
             "prompts": rollout.prompts,
         }
         return Span.from_dict(

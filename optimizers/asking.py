@@ -1,16 +1,17 @@
 """How the analyzer and the mutator are asked: each with its own model, and again with less if that overflows."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dspy
 from dspy.utils.exceptions import ContextWindowExceededError
 
-from ..envs import TextEnv, make
+from ..envs import TextEnv
+from ..envs.registry import constants
 from ..programs import LeanAdapter
 from ..programs.calls import managed
-from ..prompts import load, world_rules
+from ..programs.starting import rules_for
+from ..prompts import load
 from .events import Noted, emit
 from .evidence import Evidence
 from .settings import Settings
@@ -55,7 +56,7 @@ class Role(dspy.Module):
 def game_of(evidence: Evidence) -> TextEnv | None:
     """An instance of the environment to read constants from, if the program is an agent."""
     trajectory = evidence.played[0].trajectory
-    return _game(trajectory.env) if trajectory else None
+    return constants(trajectory.env) if trajectory else None
 
 
 def world_of(evidence: Evidence) -> str | None:
@@ -64,7 +65,7 @@ def world_of(evidence: Evidence) -> str | None:
 
 
 def rules_of(env: str) -> str | None:
-    return world_rules(_game(env).game)
+    return rules_for(constants(env))
 
 
 def evidence_chars(settings: Settings, lm: Any) -> int:
@@ -74,6 +75,3 @@ def evidence_chars(settings: Settings, lm: Any) -> int:
 
 def write_prompts(prompts: Mapping[str, str]) -> str:
     return "\n".join(f"<{name}>\n{text}\n</{name}>" for name, text in prompts.items())
-
-
-_game = functools.cache(make)

@@ -69,7 +69,7 @@ class Coach:
             for rollout in evidence.rng.sample(bad, min(QUESTIONS, len(bad)))
         ]
         game = game_of(evidence)
-        if game and _time_to_teach(evidence.cycle, lineage):
+        if game and game.searchable and _time_to_teach(evidence.cycle, lineage):
             works = [functools.partial(self.teach, prompts, evidence, game), *works[: QUESTIONS - 1]]
         return (proposal for proposal in self.rollouts.gather(works) if proposal is not None)
 

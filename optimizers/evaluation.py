@@ -8,6 +8,7 @@ from typing import Any
 import dspy
 
 from ..programs import Usage
+from ..programs.agent import fitted
 from ..programs.calls import digest, is_deterministic
 from .candidates import prompts_of
 from .events import Finished, Started, emit
@@ -30,7 +31,9 @@ class Evaluation:
 
     @property
     def figures(self) -> dict[str, float]:
-        return {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
+        figures = {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
+        progress = [r.trajectory.progress for r in self.rollouts if r.trajectory and r.trajectory.progress is not None]
+        return figures | ({"progress": fmean(progress)} if progress else {})
 
 
 def evaluate(
@@ -44,7 +47,7 @@ def evaluate(
 ) -> Evaluation:
     """A server is asked at every step, since it may answer a repeat differently; the embedded model is not."""
     reuse = all(is_deterministic(predictor.lm or dspy.settings.lm) for predictor in program.predictors())
-    passes, usage = {}, Usage()
+    program, passes, usage = fitted(program, examples), {}, Usage()
     for seed in inference_seeds:
         with Rollouts(
             program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse, usage=usage

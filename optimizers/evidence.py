@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 import dspy
 
 from ..programs import Step
+from ..programs.records import telling
 from .candidates import Candidate
 from .rollouts import Rollout
+
+SCENE_CHARS = 900  # of a step; a whole map would crowd out the other steps
 
 
 @dataclass
@@ -30,12 +33,19 @@ class Evidence:
 
 
 def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: bool = False) -> str:
-    """A heading and the steps. Past `chars`, steps are left out of the middle; `fold` leaves out repeated ones."""
+    """A heading and the steps. Past `chars`, the least telling are left out; `fold` leaves out repeated ones."""
     head = f"{label}: score {rollout.score:.2f}"
     if trajectory := rollout.trajectory:
         head += f', mission "{trajectory.mission}", {len(trajectory.steps)} steps'
-        steps = [write_step(step) for step in trajectory.steps]
+        steps = ["" if step.omitted else write_step(step) for step in trajectory.steps]
+        rewards = [step.reward for step in trajectory.steps]
+        paid = sum(map(bool, rewards[:-1]))  # a reward at the end alone is the score
+        steps = [
+            text and text + f"\n  reward: {reward:g}" * bool(paid and reward)
+            for text, reward in zip(steps, rewards, strict=True)
+        ]
     else:
+        rewards = [0.0] * len(rollout.trace)
         head += f", example {_json(rollout.example.toDict())}"
         steps = [
             f"{call.predictor}\n  in: {_json(call.inputs)}\n  out: {_json(call.outputs)}" for call in rollout.trace
@@ -44,20 +54,26 @@ def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: 
         head += f"\nFeedback: {rollout.feedback}"
     turns: dict[str | int, list[int]] = {}
     for index, step in enumerate(steps):
-        turns.setdefault(step if fold else index, []).append(index)
+        if step:
+            turns.setdefault(step if fold else index, []).append(index)
     lines = [
         f"{label}.S{first + 1} {steps[first]}" + (f"\n  [this step came {len(again) + 1} times]" if again else "")
         for first, *again in turns.values()
     ]
     if chars is not None:
         head = clip(head, chars // 2)
-        lines = _fit(lines, chars - len(head))
+        lines = _fit(lines, chars - len(head), [rewards[first] for first, *_ in turns.values()])
     return "\n".join([head, *lines])
 
 
 def write_step(step: Step) -> str:
     flags = " [parse failed]" * step.parse_failed + " [blocked]" * step.blocked
-    parts = {"scene": step.scene, "summary": step.summary, "plan": step.plan, "action": step.action + flags}
+    parts = {
+        "scene": clip(step.scene, SCENE_CHARS),
+        "summary": step.summary,
+        "plan": step.plan,
+        "action": step.action + flags,
+    }
     return step.pose + "".join(f"\n  {name}: {'; '.join(text.splitlines())}" for name, text in parts.items() if text)
 
 
@@ -74,10 +90,9 @@ def clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else f"{text[: chars // 2]} [...] {text[len(text) - chars // 2 :]}"
 
 
-def _fit(lines: list[str], chars: int) -> list[str]:
-    """Keep the opening and the end, two to one."""
+def _fit(lines: list[str], chars: int, rewards: Sequence[float]) -> list[str]:
     total, kept = 0, []
-    for index in sorted(range(len(lines)), key=lambda i: min(i, 2 * (len(lines) - i))):
+    for index in telling(rewards):
         total += len(lines[index]) + 1
         if total > chars and kept:
             break

@@ -1,6 +1,7 @@
 """What would have won: evidence from searching the environment, which costs no model call."""
 
 import functools
+import itertools
 import random
 import re
 from collections import Counter
@@ -31,16 +32,16 @@ class Moment:
 @functools.lru_cache(128)  # one episode is evidence in many cycles
 def moments(trajectory: Trajectory) -> tuple[Moment, ...]:
     """The distinct steps of an episode, each with what would have won from there."""
-    game = make(trajectory.env)
-    observation, _ = game.reset(seed=trajectory.seed)
     counts = Counter((step.pose, step.scene, step.action) for step in trajectory.steps)
-    found, faithful = [], True
-    for index, step in enumerate(trajectory.steps[:LONGEST]):
-        faithful = faithful and observation["text"] == step.scene  # not every game repeats under a seed
-        if repeats := counts.pop((step.pose, step.scene, step.action), 0):
-            winning = game.winning_actions() if faithful else ()
-            found.append(Moment(trajectory.mission, step, trajectory.steps[:index], winning, repeats))
-        observation = game.step(step.action)[0]
+    found = []
+    with make(trajectory.env) as game:
+        # Only a game that can be searched is played again, and only while it repeats what was seen.
+        scene = game.reset(seed=trajectory.seed)[0]["text"] if game.searchable else None
+        for index, step in enumerate(itertools.takewhile(lambda step: not step.omitted, trajectory.steps[:LONGEST])):
+            if repeats := counts.pop((step.pose, step.scene, step.action), 0):
+                winning = game.winning_actions() if scene == step.scene else ()
+                found.append(Moment(trajectory.mission, step, trajectory.steps[:index], winning, repeats))
+            scene = game.step(step.action)[0]["text"] if scene == step.scene else None
     return tuple(found)
 
 

@@ -16,7 +16,7 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError
 
 from ..programs import Agent, Trajectory, Usage
-from ..programs.agent import outcome
+from ..programs.agent import fitted, outcome
 from ..programs.calls import Memory, Scope, Shared, digest, identity, managed
 from ..programs.failures import stop_for
 from .candidates import Prompts, prompts_of, with_prompts
@@ -54,7 +54,8 @@ class Rollout:
 
     @property
     def won(self) -> bool:
-        return self.score > 0
+        """As the environment says, or else whether the score is positive."""
+        return self.score > 0 if self.trajectory is None or self.trajectory.won is None else self.trajectory.won
 
 
 class Job(NamedTuple):
@@ -112,7 +113,7 @@ class Rollouts:
     ) -> Self:
         """For an optimizer's search. `threads` holds unless the settings give a number."""
         return cls(
-            program,
+            fitted(program, examples),
             metric,
             num_threads=settings.num_threads or threads,
             budget=settings.limits[1],
@@ -242,7 +243,9 @@ class Rollouts:
         with self.within(scope.part("metric")):
             score, feedback = self._score(example, prediction)
         cost = scope.usage, requests, time.monotonic() - began
-        trajectory = _trajectory(prediction)
+        if trajectory := _trajectory(prediction):
+            trajectory = trajectory.abridged()
+            prediction = dspy.Prediction(**{**(prediction or {}), "trajectory": trajectory})
         rollout = Rollout(
             key, example, prompts_of(program), score, feedback, trajectory, calls, *cost, prediction, scope.seed
         )

@@ -2,7 +2,7 @@
 
 from .adapter import LeanAdapter
 from .agent import Agent
-from .failures import BudgetSpent, Outage, RunStopped, SetupError
+from .failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
 from .records import Step, Trajectory, Usage
 from .robust_cot import RobustCoT
 from .saved import AGENTS, load_agent
@@ -13,6 +13,7 @@ __all__ = [
     "SPA",
     "Agent",
     "BudgetSpent",
+    "EnvironmentFailed",
     "LeanAdapter",
     "Outage",
     "RobustCoT",

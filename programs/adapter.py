@@ -138,7 +138,10 @@ class LeanAdapter(dspy.Adapter):
 
     def _choose(self, name: str, field: Any, text: str) -> str:
         wanted = _loose(text)
-        return next((choice for choice in self._choices(name, field) if _loose(choice) == wanted), text)
+        choices = self._choices(name, field)
+        if (bare := text.strip(DECORATION)) in choices:  # in NetHack, `a` is not `A`
+            return bare
+        return next((choice for choice in choices if _loose(choice) == wanted), text)
 
 
 class MarkerAdapter(LeanAdapter):

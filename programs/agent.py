@@ -1,19 +1,25 @@
 """The one episode loop, which every agent shares."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import dspy
 
-from ..envs import TextEnv, make
+from ..envs import Observation, TextEnv, make
+from ..envs.base import ending_of
+from ..envs.registry import constants
+from ..prompts import STYLES, starting_prompt
 from .adapter import LeanAdapter
 from .calls import Memory, Scope, digest, is_deterministic, managed
-from .failures import stop_for
+from .failures import blaming, stop_for
 from .records import Ending, Step, Trajectory
+from .starting import prompt_for
 
 FORMAT = 1  # of the "rapoa" entry in a saved program
 GIVE_UP = "done"
+SHIPPED = ("descriptor", "actor", "player")  # the predictors that have starting prompts
 STUCK = 5  # times that one move is made in one place, beyond what the agent can remember, before a short look ends
 
 
@@ -27,9 +33,12 @@ class Agent(dspy.Module):
         False  # whether a decision depends on no more than the last `window` + 1 steps; not inherited
     )
 
-    def __init__(self, window: int, max_steps: int | None) -> None:
+    def __init__(self, window: int = 0, max_steps: int | None = None) -> None:
         super().__init__()
-        self._configure(window, max_steps)
+        self.configure(window, max_steps)
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", f"{cls.__module__}:{cls.__name__}")
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         """The fields of the step that the agent fills in: `action`, and any of `summary`, `plan`, `parse_failed`."""
@@ -39,43 +48,73 @@ class Agent(dspy.Module):
         """For each predictor, the inputs and outputs that matter in a call that would have produced this step."""
         return {}
 
+    def for_env(self, env: str) -> Self:
+        """This agent, or a copy in which the prompts that are still BabyAI's starting ones are that game's."""
+        changes = {
+            name: text
+            for name, predictor in self.named_predictors()
+            for style in STYLES
+            if name in SHIPPED
+            and _instructions(predictor) == starting_prompt("babyai", style, name)
+            and (text := prompt_for(constants(env), style, name)) != _instructions(predictor)
+        }
+        agent = self.deepcopy() if changes else self
+        for name, predictor in agent.named_predictors():
+            if name in changes:
+                predictor.signature = predictor.signature.with_instructions(changes[name])  # pyright: ignore
+        return agent
+
     def forward(self, env: str, seed: int) -> dspy.Prediction:
-        game = make(env)
         scope = dspy.settings.get("rapoa_scope") or self._own_scope(env, seed)
-        observation, info = game.reset(seed=seed)
+        game = make(env)
+        try:
+            with dspy.context(rapoa_scope=scope, lm=managed(dspy.settings.lm)):
+                return outcome(self.for_env(env)._play(game, env, seed, scope))
+        finally:
+            with blaming(env, seed):
+                game.close()
+
+    def _play(self, game: TextEnv, env: str, seed: int, scope: Scope) -> Trajectory:
         steps: list[Step] = []
         decided: dict[Any, tuple[Step, int, int]] = {}
         moves: Counter[tuple[Step, str]] = Counter()
         ending: Ending = "step_cap"
-        with dspy.context(rapoa_scope=scope, lm=managed(dspy.settings.lm)):
-            while len(steps) != (self.max_steps or game.step_cap):
-                seen = Step(scene=observation["text"], action="", carrying=info["carrying"], pose=info["pose"])
-                step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
-                if step.action not in game.actions:
-                    steps.append(step)
-                    ending = "gave_up"
-                    break
+        with blaming(env, seed):
+            observation, info = game.reset(seed=seed)
+            seen, mission = _seen(observation, info), observation["mission"]
+        while len(steps) != (self.max_steps or game.step_cap):
+            step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
+            if _gives_up(game, step.action):
+                steps.append(step)
+                ending = "gave_up"
+                break
+            with blaming(env, seed):
                 observation, reward, terminated, truncated, info = game.step(step.action)
-                steps.append(step.model_copy(update={"reward": float(reward), "blocked": info["blocked"]}))
-                if terminated or truncated:
-                    ending = "terminated" if terminated else "truncated"
-                    break
-                moves[seen, step.action] += not reward
-                if scope.short_look and seen.pose and moves[seen, step.action] >= STUCK + self.window:
+                if not math.isfinite(reward := float(reward)):
+                    raise ValueError(f"a reward was {reward}")
+                before, seen = seen, _seen(observation, info)
+            steps.append(step.model_copy(update={"reward": reward, "blocked": bool(info.get("blocked"))}))
+            if terminated or truncated:
+                ending = "terminated" if terminated else "truncated"
+                break
+            if scope.short_look and before.pose:
+                moves[before, step.action] += not reward
+                if moves[before, step.action] >= STUCK + self.window:
                     ending = "stuck"
                     break
-        return outcome(Trajectory(env=env, seed=seed, mission=observation["mission"], steps=(*steps,), ending=ending))
+        won, progress = ending_of(info)
+        return Trajectory(
+            env=env, seed=seed, mission=mission, steps=(*steps,), ending=ending, won=won, progress=progress
+        )
 
     def act(self, game: TextEnv, mission: str, seen: Step, past: Sequence[Step]) -> Step:
         """One decision. A reply with no usable action becomes the game's default action, and is flagged."""
         try:
             with dspy.context(adapter=self.adapter({"action": game.actions}, temperature=0, max_tokens=512)):
-                decision = self.decide(mission, seen, past)
+                decision = dict(self.decide(mission, seen, past))
         except dspy.LMError as error:
             raise stop_for(error) from None
-        if decision["action"] not in game.actions and not (
-            self.may_give_up and decision["action"].strip(" .").lower() == GIVE_UP
-        ):
+        if not game.accepts(decision["action"]) and not (self.may_give_up and _gives_up(game, decision["action"])):
             decision |= {"action": game.default_action, "parse_failed": True}
         return Step(scene=seen.scene, carrying=seen.carrying, pose=seen.pose, **decision)
 
@@ -89,7 +128,7 @@ class Agent(dspy.Module):
         decided: dict[Any, tuple[Step, int, int]],  # a step, its calls and their tokens
     ) -> Step:
         """Agents often go round in circles. Where every call would be reused, so is the whole decision."""
-        situation = (mission, seen, *past[-self.window - 1 :])
+        situation = (mission, game.actions, seen, *past[-self.window - 1 :])
         if known := decided.get(situation):
             scope.count(reused=known[1], reused_tokens=known[2])
             return known[0]
@@ -108,13 +147,14 @@ class Agent(dspy.Module):
         about = state.get("rapoa")
         if about and about["format"] > FORMAT:
             raise ValueError(f"The program has format {about['format']}, from a newer release. Upgrade rapoa.")
-        if about and about["agent"] != self.name:
+        kinds = [vars(kind).get("name", "").rpartition(":")[2] for kind in type(self).__mro__]
+        if about and about["agent"].rpartition(":")[2] not in kinds:
             raise ValueError(f"The program was saved from a {about['agent']} agent, not a {self.name} agent.")
         super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
         if about:
-            self._configure(about["history"], about["max_steps"])
+            self.configure(about["history"], about["max_steps"])
 
-    def _configure(self, window: int, max_steps: int | None) -> None:
+    def configure(self, window: int, max_steps: int | None) -> None:
         if not isinstance(window, int) or window < 0:
             raise ValueError(f"history must be a whole number, 0 or more, not {window!r}.")
         if max_steps is not None and (not isinstance(max_steps, int) or max_steps < 1):
@@ -130,3 +170,20 @@ class Agent(dspy.Module):
 
 def outcome(trajectory: Trajectory) -> dspy.Prediction:
     return dspy.Prediction(trajectory=trajectory, reward=trajectory.total_reward)
+
+
+def fitted(program: Any, examples: Sequence[dspy.Example]) -> Any:
+    """An agent with the starting prompts of its examples' game. Any other program is returned as it is."""
+    return program.for_env(examples[0].env) if isinstance(program, Agent) and examples else program
+
+
+def _seen(observation: Observation, info: dict[str, Any]) -> Step:
+    return Step(scene=observation["text"], action="", carrying=info.get("carrying", ""), pose=info.get("pose", ""))
+
+
+def _gives_up(game: TextEnv, action: str) -> bool:
+    return not game.accepts(action) and action.strip(" .").lower() == GIVE_UP
+
+
+def _instructions(predictor: Any) -> str:
+    return predictor.signature.instructions

@@ -5,6 +5,9 @@ any ordinary exception as 0 and carry on.
 """
 
 import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dspy
 from dspy.utils.exceptions import ContextWindowExceededError, is_retryable_lm_error
@@ -22,8 +25,25 @@ class SetupError(RunStopped):
     """The server refuses the request as it is configured. Running again unchanged would fail again."""
 
 
+class EnvironmentFailed(Outage):
+    """The environment raised an exception. Running again, once that is mended, resumes."""
+
+
 class BudgetSpent(RunStopped):
     """A cap on tokens, money or time allows no further call. Running again with a higher one resumes."""
+
+
+@contextmanager
+def blaming(env: str, seed: int) -> Iterator[None]:
+    """Whatever is raised inside is the environment's fault."""
+    try:
+        yield
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise EnvironmentFailed(
+            f"The environment {env} failed on seed {seed}: {type(error).__name__}: {str(error).rstrip('.')} "
+            f"({place.filename}, line {place.lineno})."
+        ) from error
 
 
 def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:

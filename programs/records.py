@@ -1,11 +1,15 @@
 """What an episode leaves behind."""
 
+import functools
 import threading
+from collections.abc import Sequence
+from statistics import median
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck"]
+WHOLE = 160  # steps; of a longer episode, only this many keep their texts once it has been scored
 
 
 class Step(BaseModel, frozen=True):
@@ -18,6 +22,7 @@ class Step(BaseModel, frozen=True):
     reward: float = 0.0
     parse_failed: bool = False
     blocked: bool = False
+    omitted: bool = False  # whether its texts were dropped to save memory
 
 
 class Trajectory(BaseModel, frozen=True):
@@ -26,10 +31,39 @@ class Trajectory(BaseModel, frozen=True):
     mission: str
     steps: tuple[Step, ...]
     ending: Ending
+    won: bool | None = None  # these two as the environment gave them, if it did
+    progress: float | None = None
 
     @property
     def total_reward(self) -> float:
         return sum(step.reward for step in self.steps)
+
+    def abridged(self) -> "Trajectory":
+        """Every action and reward stays, so the episode can still be replayed."""
+        if len(self.steps) <= WHOLE:
+            return self
+        kept = set(telling([step.reward for step in self.steps])[:WHOLE])
+        steps = (
+            step if at in kept else _omitted(step.action, step.reward, step.parse_failed)
+            for at, step in enumerate(self.steps)
+        )
+        return self.model_copy(update={"steps": tuple(steps)})
+
+
+def telling(rewards: Sequence[float]) -> list[int]:
+    """The steps, most telling first: in turns the opening, unusual rewards with what led to them, and the end."""
+    count, usual = len(rewards), median(rewards or [0])
+    ranks: list[float] = [min(at, 2 * (count - at)) for at in range(count)]
+    unusual = sorted((at for at in range(count - 1) if rewards[at] != usual), key=lambda at: -abs(rewards[at] - usual))
+    for rank, at in enumerate(unusual, 1):
+        for before in range(min(at, 2) + 1):
+            ranks[at - before] = min(ranks[at - before], rank * (1 + 2 * before) - 0.5)
+    return sorted(range(count), key=ranks.__getitem__)
+
+
+@functools.lru_cache(4096)
+def _omitted(action: str, reward: float, parse_failed: bool) -> Step:
+    return Step(scene="", action=action, reward=reward, parse_failed=parse_failed, omitted=True)
 
 
 _ADDING = threading.Lock()

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from .agent import Agent
 from .robust_cot import RobustCoT
@@ -11,14 +12,19 @@ AGENTS = {agent.name: agent for agent in (SPA, RobustCoT)}
 MAX_BYTES = 20_000_000
 
 
-def load_agent(path: str | Path) -> Agent:
-    """Rebuild whichever agent a file holds. The file never chooses a model or a server."""
+def load_agent(path: str | Path, own: Any = None) -> Agent:
+    """Rebuild whichever shipped agent a file holds, or load it into the user's `own`.
+
+    The file never chooses a model or a server, and never has a module imported.
+    """
     path = Path(path)
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, which no saved program is.")
     try:
         state = json.loads(path.read_bytes())
-        agent = AGENTS[state["rapoa"]["agent"]]()
+        if own is None and (kind := state["rapoa"]["agent"]) not in AGENTS:
+            raise ValueError(f"it holds the agent {kind!r:.80}, whose class must be given too (--agent)")
+        agent = own or AGENTS[state["rapoa"]["agent"]]()
         for name, _ in agent.named_predictors():
             saved = state[name]
             if not isinstance(saved["signature"]["instructions"], str):
