@@ -7,7 +7,7 @@ from .base import Observation, TextEnv
 
 STEP_CAP = 10_000  # so that a game that never ends cannot spend without limit
 MISSION = "Earn as much reward as you can."
-COPIED = ("game", "about", "advice", "rules", "prompts", "things")
+COPIED = ("game", "about", "advice", "rules", "prompts", "size", "things")
 
 
 class Adopted(TextEnv):

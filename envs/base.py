@@ -47,7 +47,7 @@ class TextEnv(gymnasium.Env[Observation, str]):
     """A game played in words.
 
     `info` may hold `carrying` and `pose` (short texts), `blocked` (the action changed nothing), `won`, and `progress`
-    (from 0 to 1).
+    (from 0 to 1), and `report` (why the episode failed).
     """
 
     game: str = ""  # names the folder of a shipped game's prompts
@@ -58,6 +58,8 @@ class TextEnv(gymnasium.Env[Observation, str]):
     actions: tuple[str, ...] = ()  # none, if any text is an action
     default_action: str = ""  # played when a reply holds no usable action
     step_cap: int | None = None  # where an episode is stopped, if before the game's own limit
+    size: int | None = None  # how many different episodes there are, from seed 0 on, if they are few
+    agent: str = ""  # the shipped agent that plays it, if not the usual ones
     things: re.Pattern[str] | None = None  # finds the name of an object in a mission or a scene
 
     def __init__(self) -> None:
@@ -70,6 +72,10 @@ class TextEnv(gymnasium.Env[Observation, str]):
     def possible_actions(self) -> tuple[str, ...]:
         """What random play chooses from."""
         return self.actions
+
+    def finish(self) -> tuple[float, dict[str, Any]]:
+        """Called if an episode is stopped before the game ends it: a last reward, and more `info`."""
+        return 0.0, {}
 
     def render(self) -> Any:
         """A picture for replays, if the game has one. Otherwise they show its text."""

@@ -18,11 +18,12 @@ from .base import TextEnv
 from .crafter import Crafter
 from .nethack import MiniHack, NetHack
 from .textworld import TextWorld
+from .vault import Vault
 
 GROUP = "rapoa.envs"  # of entry points
 ENVS = {
     f"{game.game}/{task}": (game, task)
-    for game in (BabyAI, Crafter, TextWorld, MiniHack, NetHack)
+    for game in (BabyAI, Crafter, TextWorld, MiniHack, NetHack, Vault)
     for task in game.tasks
 }
 _FOLDED = {name.lower(): entry for name, entry in ENVS.items()}

@@ -19,12 +19,16 @@ def parser() -> Parser:
     top = Parser(prog="rapoa", description="Make LLM agents better by editing their prompts.", allow_abbrev=False)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, shared: bool = True) -> Any:
-        add = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
+    def family(name: str, summary: str) -> Any:
+        parent = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        return parent.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def command(name: str, summary: str, shared: bool = True, under: Any = commands) -> Any:
+        add = under.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
         if shared:
             add("config", nargs="?", metavar="CONFIG", help="a YAML file, or quickstart, smoke, ...; flags override it")
             add("--env", help="a task such as crafter/default, or my_module:factory (default: babyai/goto)")
-            add("--agent", help="spa (default), robust-cot, or my_module:Class")
+            add("--agent", help="spa (default), robust-cot, code, or my_module:Class")
             add("--prompts", help="the starting prompts: plain (default) or guided")
             add("--program", metavar="FILE", help="start from a saved agent instead")
             add("--model", help="a served id, provider/model, or a hub id or folder (default: the embedded model)")
@@ -50,6 +54,32 @@ def parser() -> Parser:
     campaign = command("campaign", "Run conditions x tasks x run seeds: spa_guided, balrog, ..., or your own file.")
     campaign("--gif", action="store_true", help="write a replay of each episode of the unoptimized agents")
     campaign("--transfer", action="store_true", default=None, help="also play each result on the other tasks")
+    acon = family("acon", "Compress an agent's context, learn how, and distil the result.")
+    acon_run = command("run", "Play an agent with compression, and measure its context.", under=acon)
+    acon_optimize = command("optimize", "Learn the compressors' guidelines.", under=acon)
+    for add in (acon_run, acon_optimize):
+        add(
+            "--compression",
+            metavar="KIND",
+            help="none, history (default), observation, both, fifo, retrieval or llmlingua",
+        )
+        add(
+            "--threshold",
+            dest="tokens",
+            metavar="TOKENS",
+            help="compress what is longer (default: history 4096, observations 1024)",
+        )
+    export = command("export", "Write the calls of the tasks that a teacher passed as training data.", False, acon)
+    export("runs", nargs="+", metavar="RUN", help="the --out folders of `rapoa acon run`")
+    export("--out", metavar="DIR", help="where compressor.jsonl and agent.jsonl go (default: the first RUN)")
+    distill = command("distill", "Train a LoRA adapter on exported data.", False, acon)
+    distill("data", metavar="FILE", help="compressor.jsonl or agent.jsonl")
+    distill("--base", "--model", required=True, metavar="MODEL", help="the student: a hub id or folder")
+    distill("--stack", metavar="ADAPTER", help="go on from this adapter")
+    distill("--epochs", metavar="N", help="(default: 3)")
+    distill("--out", metavar="DIR", help="the adapter's folder; the same command resumes (default: beside FILE)")
+    distill("--set", action="append", metavar="KEY=VALUE", help="any other setting; repeatable")
+    setup = command("setup", "Install AppWorld in an environment of its own, and download its data.", False, acon)
     for add in (compare, campaign):
         add("--run-seeds", metavar="SEEDS", help="one run for each (default: 0-2 in compare, 0 in a campaign)")
     for add in (compare, sweep, campaign):
@@ -57,11 +87,11 @@ def parser() -> Parser:
         add("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
     for add in (optimize, sweep, campaign):
         add("--protocol", help="race (default) or paper")
-    for add in (optimize, compare, sweep, campaign):
-        add("--cycles", metavar="N", help="the most rounds of RAPOA's proposals")
+    for add in (optimize, compare, sweep, campaign, acon_optimize):
+        add("--cycles", metavar="N", help="the most rounds of proposals")
         add("--max-episodes", metavar="N", help="the most episodes that a search may play")
         add("--seed", metavar="N", help="the run's seed (default: 0)")
-    for add in (optimize, evaluate, compare, sweep, campaign):
+    for add in (optimize, evaluate, compare, sweep, campaign, acon_run, acon_optimize):
         add("--seeds", dest="test_seeds", metavar="SEEDS", help="the fresh seeds (default: 500-519)")
         add("--out", metavar="DIR", help="the run folder; the same command with the same folder resumes")
         add("--max-tokens", metavar="N", help="a cap on all the tokens of the run folder")
@@ -74,7 +104,7 @@ def parser() -> Parser:
     report = command("report", "Draw figures and tables from the tracking store.", shared=False)
     report("groups", nargs="*", metavar="NAME", help="the names of run folders to cover (default: all runs)")
     report("--out", metavar="DIR", default="runs/report", help="where to write (default: runs/report)")
-    for add in (status, report):
+    for add in (status, report, export, distill, setup):
         add("--json", action="store_true", help="print one JSON object")
     command("check", "Test the environment, each role's model and the tracking store.")
     serve = command("serve", "Start vLLM, or the embedded model, as a server on 127.0.0.1.", shared=False)

@@ -15,8 +15,11 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_vali
 
 from ..external.files import read_text
 from ..optimizers import Settings
+from ..optimizers.acon import AconSettings
 from ..optimizers.rivals import RIVALS
-from ..programs import AGENTS
+from ..optimizers.settings import checked
+from ..programs import AGENTS, Compression
+from .compressing import kind_name, translated
 
 SHIPPED = Path(__file__).with_name("configs")
 MAX_SEEDS = 100_000
@@ -73,6 +76,15 @@ def run_seeds(values: dict[str, Any], default: str) -> tuple[int, ...]:
         raise ValueError(f"Bad setting run_seeds: {error}.") from None
 
 
+def _compression(value: Any) -> Any:
+    """A name alone stands for the kind."""
+    options = {"kind": value} if isinstance(value, str) else value
+    if not isinstance(options, dict):
+        return options
+    options = {key: kind_name(each) if key == "kind" else each for key, each in settings_of(options).items()}
+    return checked(Compression, options).model_dump(exclude_unset=True)
+
+
 Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
 Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 Name = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-"))
@@ -86,7 +98,7 @@ class RoleModel(BaseModel, extra="forbid", frozen=True):
     sampling: dict[str, Any] = {}
 
 
-class Config(Settings, frozen=True):
+class Config(AconSettings, frozen=True):
     env: str = "babyai/goto"
     agent: Annotated[str, BeforeValidator(agent_name)] = "spa"
     prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
@@ -94,6 +106,8 @@ class Config(Settings, frozen=True):
     max_steps: int | None = Field(default=None, ge=1)
     program: str | None = None
     optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
+    compression: Annotated[dict[str, Any] | None, BeforeValidator(_compression)] = None  # the fields of `Compression`
+    guidelines: dict[str, str] = Field(default={})  # files, by compressor
 
     train_seeds: Seeds | None = None
     test_seeds: Seeds = tuple(range(500, 520))
@@ -112,7 +126,7 @@ class Config(Settings, frozen=True):
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
-        if self.optimizer not in (known := ("rapoa", *RIVALS, "none")):
+        if self.optimizer not in (known := ("rapoa", "acon", *RIVALS, "none")):
             raise ValueError(f"optimizer must be one of {', '.join(known)}, not {self.optimizer!r}")
         if shared := sorted(set(self.train_seeds or ()) & set(self.test_seeds)):
             raise ValueError(
@@ -126,7 +140,22 @@ class Config(Settings, frozen=True):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Settings.model_fields}
+        return {
+            name: getattr(self, name) for name in (AconSettings if self.optimizer == "acon" else Settings).model_fields
+        }
+
+    def within(self, size: int, searching: bool) -> Self:
+        """For a game with only so many episodes. By default all are tested, or the last quarter after a search."""
+        test = self.test_seeds
+        if "test_seeds" not in self.model_fields_set:
+            free = [seed for seed in range(size) if seed not in (self.train_seeds or ())]
+            test = tuple(free[-max(1, size // 4) :] if searching and not self.train_seeds else free)
+        train = self.train_seeds or tuple(sorted({*range(size)} - {*test}))
+        if not test or max(*test, *train, 0) >= size or (searching and not train):
+            raise ValueError(
+                f"{self.env} has only the seeds 0-{size - 1}, and a search needs some that are not tested."
+            )
+        return self.model_copy(update={"test_seeds": test, "train_seeds": train or None})
 
     @property
     def training_seeds(self) -> Sequence[int]:
@@ -170,7 +199,7 @@ def conditions_of(value: Any) -> dict[str, dict[str, Any]]:
 
 def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the environment and the file say, and what the flags say."""
-    flags, settings = dict(flags), []
+    flags = dict(flags)
     load_dotenv()
     variables = {
         name.upper().removeprefix(PREFIX): v for name, v in os.environ.items() if name.upper().startswith(PREFIX)
@@ -178,14 +207,22 @@ def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     layers = [{name: value for name, value in variables.items() if name != "API_KEY" and value}]
     if name := flags.pop("config", None):
         path = _find(name)
-        layers.append(_parse(read_text(path), str(path)))
-    for setting in flags.pop("set", ()):
+        layers.append(translated(settings_of(_parse(read_text(path), str(path))), path.parent))
+    settings = set_values(flags.pop("set", ()))
+    flagged = {setting_name(key) for layer in settings for key in layer} - {
+        "compression"
+    }  # `--set KEY=` restores the default
+    return {k: v for k, v in settings_of(*layers).items() if k not in flagged}, settings_of(*settings, flags)
+
+
+def set_values(pairs: Sequence[str]) -> list[dict[Any, Any]]:
+    settings = []
+    for setting in pairs:
         key, equals, value = setting.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, such as threshold=0.02, not {setting!r}.")
         settings.append(_parse(f"{key}: {value}", f"--set {key}"))
-    flagged = {setting_name(key) for layer in settings for key in layer}  # `--set KEY=` restores the default
-    return {k: v for k, v in settings_of(*layers).items() if k not in flagged}, settings_of(*settings, flags)
+    return settings
 
 
 def settings_of(*layers: dict[Any, Any]) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def estimate(job: Job) -> dict[str, Any]:
     steps = getattr(job.agent, "max_steps", None) or game.step_cap or getattr(game, "max_steps", 64)
     turn = scene if isinstance(job.agent, RobustCoT) else FRAME_TOKENS + REPLY_TOKENS
     step_tokens = sum(len(text) / CHARS_PER_TOKEN + FRAME_TOKENS for text in prompts.values())
-    step_tokens += scene + getattr(job.agent, "window", 0) * turn
+    step_tokens += scene + min(getattr(job.agent, "window", 0), steps) * turn
 
     fresh = len(config.test_seeds) * len(config.test_inference_seeds)
     searched, cycles = _search(config) if job.command == "optimize" else (0, 0)

@@ -13,22 +13,24 @@ import dspy
 
 from ..envs.registry import constants, imported
 from ..external import connect, track
-from ..external.files import read_record, write_record
+from ..external.files import read_record, read_text, write_record
 from ..external.store import tracking_uri
 from ..metrics import episode_return
 from ..optimizers import Rival
 from ..optimizers.caps import capped
 from ..optimizers.events import Event, Started, listening
 from ..optimizers.settings import ADJUSTABLE
-from ..programs import AGENTS, Agent, BudgetSpent, Outage, load_agent
+from ..programs import AGENTS, Agent, BudgetSpent, Outage, compressed, load_agent
 from ..programs.allowance import listed_price
 from ..programs.calls import digest
+from ..programs.guidelines import COMPRESSORS
 from .config import Config, RoleModel
 from .heartbeat import Heartbeat
 from .progress import Monitor
 
 FORMAT = 1  # of settings.json
 HELPERS = ("analyzer", "mutator")
+ALIASES = ("agent", "compressor")  # in `roles`, for all the predictors of either
 FREE = {"patience", "timeout", "out", "program", *ADJUSTABLE}  # may differ when a run is resumed
 BUDGETS = ("cycles", "max_episodes")  # may only be raised
 DEFAULTS = json.loads(Config().model_dump_json())  # what a folder ran with, if it predates a setting
@@ -43,20 +45,23 @@ class Job:
             config,
             Path(name or config.env.partition("?")[0].replace(":", "-")).stem,
         )
-        constants(config.env)
+        game = constants(config.env)
+        if game.agent and "agent" not in config.model_fields_set:
+            config = config.model_copy(update={"agent": game.agent})
+        self.config = config = config.within(game.size, command == "optimize") if game.size else config
         tracking_uri()
         self.agent = _agent(config)
         roles = [*dict(self.agent.named_predictors()), *(HELPERS if command != "evaluate" else ())]
-        if unknown := config.roles.keys() - {*roles, *HELPERS}:
+        if unknown := config.roles.keys() - {*roles, *HELPERS, *COMPRESSORS, *ALIASES}:
             raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(roles)}.")
-        if command == "optimize" and config.optimizer != "rapoa":
+        if command == "optimize" and config.optimizer not in ("rapoa", "acon"):
             Rival(config.optimizer, episode_return, **config.settings)  # refuses a budget that is too small
         if config.out:
             self._check_unchanged(Path(config.out).expanduser())
         self._roles = roles
 
     def connect(self) -> None:
-        chosen = {role: self.config.roles.get(role, RoleModel()) for role in self._roles}
+        chosen = {role: self._chosen(role) for role in self._roles}
         connected = {repr(model): model for model in chosen.values()}
         lms = {key: self._connect(model) for key, model in connected.items()}
         self.lms = {role: lms[repr(model)] for role, model in chosen.items()}
@@ -92,11 +97,17 @@ class Job:
         }
         return prices | {None: prices.get("analyzer")}  # a rival's questions have no role
 
+    def _chosen(self, role: str) -> RoleModel:
+        alias = None if role in HELPERS else "compressor" if role in COMPRESSORS else "agent"
+        return self.config.roles.get(role) or self.config.roles.get(alias or role) or RoleModel()
+
     def _connect(self, role: RoleModel) -> dspy.LM:
         config = self.config
         addresses = config.api_base if role.api_base is None else role.api_base
         api_base = addresses[0] if len(addresses) == 1 else addresses
         model = role.model or (config.model if role.api_base is None else None)
+        if model and "=" in model:  # an adapter, as NAME=FOLDER
+            model = model.partition("=")[0 if api_base else 2]
         sampling = config.sampling | role.sampling
         return connect(model, api_base, patience=config.patience, timeout=config.timeout, **sampling)
 
@@ -104,7 +115,7 @@ class Job:
         settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
         unbounded = zip(("threshold", *BUDGETS), (self.config.threshold, *self.config.limits), strict=True)
         settings |= {name: str(value) for name, value in unbounded}  # JSON has no infinity
-        if self.config.program:
+        if self.config.program or self.config.guidelines:
             settings["program"] = digest(self.agent.dump_state())
         return json.loads(json.dumps(settings, default=str))
 
@@ -139,10 +150,16 @@ def _agent(config: Config) -> Any:
     if config.program:
         agent = load_agent(Path(config.program).expanduser(), agent)
     if not isinstance(agent, Agent):
-        if options:
+        if options := options or config.model_dump(include={"compression"}, exclude_none=True):
             raise ValueError(f"{config.agent} plays its own episodes, so {next(iter(options))} cannot be set.")
         return agent
     agent.configure(options.get("history", agent.window), options.get("max_steps", agent.max_steps))
+    if config.compression is not None or config.guidelines:
+        kept = agent.compression.model_dump() if agent.compression else {}
+        guidelines = {name: read_text(Path(file).expanduser()).strip() for name, file in config.guidelines.items()}
+        agent = compressed(agent, guidelines=guidelines, **kept | (config.compression or {}))
+    if agent.compression:
+        agent.compression.prepare()
     return agent.for_env(config.env)
 
 

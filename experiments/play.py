@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..envs import episodes
 from ..metrics import Paired, episode_return, paired
-from ..optimizers import RAPOA, Evaluation, Rival, evaluate
+from ..optimizers import ACON, RAPOA, Evaluation, Rival, evaluate
 from ..optimizers.candidates import diff, fingerprint, prompts_of
 from ..programs import Agent, Usage
 from .config import Config
@@ -16,6 +16,7 @@ from .replay import write_gif
 from .summary import as_data, cost, references, score_table, usage_data
 from .terminal import Result, plain
 
+OURS = {"rapoa": RAPOA, "acon": ACON}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -35,8 +36,10 @@ def play(job: Job, gifs: Path | None = None) -> Result:
 
 def optimize(job: Job, with_start: bool = True) -> Result:
     config, lms = job.config, job.lms
-    if config.optimizer == "rapoa":
-        optimizer = RAPOA(episode_return, analyzer_lm=lms["analyzer"], mutator_lm=lms["mutator"], **config.settings)
+    if config.optimizer in OURS:
+        optimizer = OURS[config.optimizer](
+            episode_return, analyzer_lm=lms["analyzer"], mutator_lm=lms["mutator"], **config.settings
+        )
     else:
         optimizer = Rival(config.optimizer, episode_return, proposer_lm=lms["analyzer"], **config.settings)
     began = time.monotonic()

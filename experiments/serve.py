@@ -1,6 +1,5 @@
 """`rapoa serve`."""
 
-import functools
 import os
 import shlex
 import signal
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..external import connect, vllm
-from ..external.chat_server import HOST, ChatServer, engine_answer
+from ..external.adapters import base_of
+from ..external.chat_server import HOST, Answer, ChatServer, engine_answer, refusal
 from ..external.embedded import DEFAULT_MODEL
 from ..programs import Outage
 from .config import load_dotenv
@@ -29,22 +29,39 @@ def run(flags: dict[str, Any]) -> Result:
 
 
 def _embedded(flags: dict[str, Any], port: int, key: str | None) -> None:
-    if other := next((name for name in ("lora", "vllm", "vllm_args") if name in flags), None):
+    if other := next((name for name in ("vllm", "vllm_args") if name in flags), None):
         raise ValueError(f"--{other.replace('_', '-')} is for vLLM. Leave out either that or --embedded.")
-    model = flags.get("model", DEFAULT_MODEL)
-    engine = connect(f"embedded/{model}").engine
-    with ChatServer(functools.partial(engine_answer, engine), [model], port, key):
-        _announce(model, port)
+    if adapters := _adapters(flags)[1]:
+        engines = {name: connect(str(folder)).engine for name, folder in adapters.items()}
+    else:
+        model = flags.get("model", DEFAULT_MODEL)
+        engines = {model: connect(f"embedded/{model}").engine}
+
+    def answer(body: dict[str, Any]) -> Answer:
+        engine = engines.get(str(body.get("model"))) if adapters else next(iter(engines.values()))
+        return engine_answer(engine, body) if engine else refusal(404, f"The models are: {', '.join(engines)}.")
+
+    with ChatServer(answer, list(engines), port, key):
+        _announce(next(iter(engines)), port)
         threading.Event().wait()
 
 
-def _vllm(flags: dict[str, Any], port: int, key: str | None) -> None:
-    model, adapters = flags.get("model", vllm.DEFAULT_MODEL), {}
+def _adapters(flags: dict[str, Any]) -> tuple[str | None, dict[str, Path]]:
+    """The base model, which they must share, and their folders by name."""
+    model, adapters = flags.get("model"), {}
     for pair in flags.get("lora", ()):
         name, equals, folder = pair.partition("=")
         if not (name and equals):
             raise ValueError(f"--lora takes NAME=FOLDER, not {pair!r}.")
         adapters[name] = Path(folder).expanduser()
+        base = base_of(adapters[name], model)
+        model = model or base
+    return model, adapters
+
+
+def _vllm(flags: dict[str, Any], port: int, key: str | None) -> None:
+    model, adapters = _adapters(flags)
+    model = model or vllm.DEFAULT_MODEL
     words = [*vllm.command(model, port, adapters, flags.get("vllm")), *shlex.split(flags.get("vllm_args", ""))]
     if "vllm" not in flags and not vllm.has_gpu():
         raise ValueError(

@@ -15,7 +15,14 @@ from .job import Job
 from .terminal import table
 
 Figures = dict[str, float]
-COLUMNS = {"success_rate": ("success", ".0%"), "mean_return": ("mean return", ".3f"), "progress": ("progress", ".1%")}
+COLUMNS = {
+    "success_rate": ("success", ".0%"),
+    "mean_return": ("mean return", ".3f"),
+    "progress": ("progress", ".1%"),
+    "steps": ("steps", ".1f"),
+    "peak_tokens": ("peak tokens", ",.0f"),
+    "dependency": ("dependency", ",.0f"),
+}
 
 
 def as_data(evaluation: Evaluation) -> dict[str, Any]:

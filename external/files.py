@@ -8,13 +8,13 @@ from typing import Any
 
 from ..programs import Outage
 
-MAX_BYTES = 100_000
+MAX_BYTES = 100_000  # of a config, a `.env`, a prompt or a list of servers
+MAX_DATA_BYTES = 1_000_000_000
 
 
-def read_text(path: Path) -> str:
-    """A config, a `.env` or a list of servers."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, which no file of settings is.")
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    if path.stat().st_size > limit:
+        raise ValueError(f"{path} is larger than {limit:,} bytes, which is the most for such a file.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -47,3 +47,16 @@ def read_record(path: Path, version: int, *keys: str) -> dict[str, Any]:
     if found > version:
         raise ValueError(f"{path} has format {found}, from a newer release. Upgrade rapoa.")
     return record | content
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a JSONL file, with their line numbers."""
+    for number, line in enumerate(read_text(path, MAX_DATA_BYTES).split("\n"), 1):
+        if line.strip():
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise ValueError(f"Line {number} of {path} is not a JSON object. The file needs one on each line.")
+            yield number, row

@@ -142,7 +142,10 @@ class RunLog:
             outputs["feedback"] = rollout.feedback
         if trajectory := rollout.trajectory:
             inputs["mission"], outputs["ending"] = trajectory.mission, trajectory.ending
-            steps = [None if step.omitted else step.model_dump(exclude_defaults=True) for step in trajectory.steps]
+            steps = [
+                None if step.omitted else step.model_dump(exclude_defaults=True, exclude={"view": {"calls"}})
+                for step in trajectory.steps
+            ]
         else:
             steps = [call._asdict() for call in rollout.trace]
         attributes = {

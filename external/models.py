@@ -18,6 +18,7 @@ from dspy.utils.exceptions import is_retryable_lm_error
 from ..programs import Outage, SetupError
 from ..programs.calls import Managed
 from ..programs.failures import stop_for
+from .adapters import Adapted, is_adapter
 from .convert import prepare
 from .embedded import DEFAULT_MODEL, Embedded
 from .pool import Pool
@@ -85,6 +86,7 @@ def connect(
     - With `api_base`: the model that this OpenAI-compatible server serves as `model`, or its only one.
       Several addresses, or a file that lists them, share the load.
     - `provider/model`, for a provider that LiteLLM knows: that hosted model.
+    - A LoRA adapter's folder: that adapter on its base model, through PEFT.
     - Any other hub id or folder (`embedded/` may precede it), or nothing: the embedded model.
 
     A passing fault is retried for `patience` seconds; one reply may take `timeout` seconds.
@@ -95,6 +97,8 @@ def connect(
         key = api_key or os.environ.get("RAPOA_API_KEY")
         engine = Pool(api_base, functools.partial(Server, api_key=key, timeout=timeout))
         model = _agreed_id(engine.servers, model)
+    elif model and is_adapter(model):
+        engine = Adapted(Path(model).expanduser())
     elif model and _is_hosted(model, api_key):
         engine = "litellm"
         settings |= {"timeout": timeout} | ({"api_key": api_key} if api_key else {})

@@ -3,5 +3,6 @@
 from .intervals import Estimate, over_runs
 from .paired import Paired, paired
 from .returns import episode_return
+from .tokens import context_figures
 
-__all__ = ["Estimate", "Paired", "episode_return", "over_runs", "paired"]
+__all__ = ["Estimate", "Paired", "context_figures", "episode_return", "over_runs", "paired"]

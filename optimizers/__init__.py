@@ -1,5 +1,6 @@
 """Teleprompters, and what they share: rollouts, the budget and events."""
 
+from .acon import ACON
 from .candidates import Candidate, Proposal
 from .evaluation import Evaluation, evaluate
 from .evidence import Evidence
@@ -8,4 +9,15 @@ from .rivals import Rival
 from .rollouts import Rollout
 from .settings import Settings
 
-__all__ = ["RAPOA", "Candidate", "Evaluation", "Evidence", "Proposal", "Rival", "Rollout", "Settings", "evaluate"]
+__all__ = [
+    "ACON",
+    "RAPOA",
+    "Candidate",
+    "Evaluation",
+    "Evidence",
+    "Proposal",
+    "Rival",
+    "Rollout",
+    "Settings",
+    "evaluate",
+]

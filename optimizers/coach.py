@@ -149,7 +149,7 @@ class Coach:
         wrong = evidence.rng.sample(wrong, len(wrong))
 
         lessons = {}
-        for name in evidence.modules:
+        for name in (name for name in evidence.modules if name in agent.ideal_calls("", wrong[0].step)):
             chosen = book.draw(evidence.rng)
             if HEADING in prompts[name]:
                 misread = [moment for moment in wrong if moment.step.summary not in ("", book.ideal(moment).summary)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import dspy
 
+from ..metrics import context_figures
 from ..programs import Usage
 from ..programs.agent import fitted
 from ..programs.calls import digest, is_deterministic
@@ -33,6 +34,8 @@ class Evaluation:
     def figures(self) -> dict[str, float]:
         figures = {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
         progress = [r.trajectory.progress for r in self.rollouts if r.trajectory and r.trajectory.progress is not None]
+        contexts = [found for r in self.rollouts if r.trajectory and (found := context_figures(r.trajectory))]
+        figures |= {name: fmean(each[name] for each in contexts) for name in (contexts[0] if contexts else ())}
         return figures | ({"progress": fmean(progress)} if progress else {})
 
 

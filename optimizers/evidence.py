@@ -32,7 +32,9 @@ class Evidence:
         self.episodes = self.rng.sample(self.played, min(self.size, len(self.played)))
 
 
-def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: bool = False) -> str:
+def write_episode(
+    rollout: Rollout, label: str, chars: int | None = None, fold: bool = False, from_end: bool = False
+) -> str:
     """A heading and the steps. Past `chars`, the least telling are left out; `fold` leaves out repeated ones."""
     head = f"{label}: score {rollout.score:.2f}"
     if trajectory := rollout.trajectory:
@@ -50,8 +52,8 @@ def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: 
         steps = [
             f"{call.predictor}\n  in: {_json(call.inputs)}\n  out: {_json(call.outputs)}" for call in rollout.trace
         ]
-    if rollout.feedback:
-        head += f"\nFeedback: {rollout.feedback}"
+    if feedback := rollout.feedback or (trajectory and trajectory.report):
+        head += f"\nFeedback: {feedback}"
     turns: dict[str | int, list[int]] = {}
     for index, step in enumerate(steps):
         if step:
@@ -62,7 +64,11 @@ def write_episode(rollout: Rollout, label: str, chars: int | None = None, fold: 
     ]
     if chars is not None:
         head = clip(head, chars // 2)
-        lines = _fit(lines, chars - len(head), [rewards[first] for first, *_ in turns.values()])
+        lines = (
+            [clip("\n".join(lines[-3:]), chars)]
+            if from_end and len("".join(lines)) > chars
+            else _fit(lines, chars - len(head), [rewards[first] for first, *_ in turns.values()])
+        )
     return "\n".join([head, *lines])
 
 

@@ -89,6 +89,7 @@ class Rollouts:
             [identity(lm) for lm in self.models.values() if lm],
             inference_seed,
             reuse,
+            *(m.compression for _, m in self.program.named_sub_modules() if isinstance(m, Agent) and m.compression),
         )
         self._metric, self._failure_score = _two_arguments(metric), failure_score
         self._journal: Memory | None = dspy.settings.get("rapoa_journal")
@@ -141,6 +142,10 @@ class Rollouts:
         if isinstance(self.program, Agent):
             about |= {"env": ", ".join(sorted({example.env for example in examples}))}
             about |= {"history": self.program.window, "max_steps": self.program.max_steps}
+            if compression := self.program.compression:
+                about |= {
+                    f"compression_{name}": value for name, value in compression.model_dump(exclude={"system"}).items()
+                }
         adapter = type(dspy.settings.adapter or dspy.XMLAdapter())
         about["adapter"] = (self.program.adapter if isinstance(self.program, Agent) else adapter).__name__
         for role, lm in {**self.models, **(helpers or {})}.items():

@@ -2,10 +2,11 @@
 
 import difflib
 import math
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
 
+Schema = TypeVar("Schema", bound=BaseModel)
 PAPER_ONLY = ("rule", "pressure", "bag_size", "analyzed", "pool_size")
 RACE_ONLY = ("width", "max_growth", "short_looks")
 CAPS = ("max_tokens", "max_cost", "max_minutes")
@@ -62,16 +63,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:
-        """Validate, or raise a `ValueError` that names the first fault in a sentence."""
-        try:
-            return cls.model_validate(values)
-        except ValidationError as failure:
-            error = failure.errors(include_url=False)[0]
-        name = ".".join(map(str, error["loc"]))
-        if error["type"] == "extra_forbidden":
-            (nearest,) = difflib.get_close_matches(str(error["loc"][-1]), cls.model_fields, n=1, cutoff=0)
-            raise ValueError(f"Unknown setting {name!r}. The nearest is {nearest!r}.")
-        raise ValueError(f"Bad setting{f' {name}' if name else ''}: {error['msg'].removeprefix('Value error, ')}.")
+        return checked(cls, values)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -79,3 +71,16 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         if self.cycles is None and self.max_episodes is None:
             return (20, math.inf) if self.protocol == "paper" else (math.inf, 640)
         return math.inf if self.cycles is None else self.cycles, self.max_episodes or math.inf
+
+
+def checked(schema: type[Schema], values: dict[str, Any]) -> Schema:
+    """Validate, or raise a `ValueError` that names the first fault in a sentence."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False)[0]
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        nearest = difflib.get_close_matches(name, schema.model_fields, n=1, cutoff=0)
+        raise ValueError(f"Unknown setting {name!r}." + f" The nearest is {nearest[0]!r}." * (len(error["loc"]) == 1))
+    raise ValueError(f"Bad setting{f' {name}' if name else ''}: {error['msg'].removeprefix('Value error, ')}.")

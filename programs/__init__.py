@@ -2,6 +2,8 @@
 
 from .adapter import LeanAdapter
 from .agent import Agent
+from .code_agent import CodeAgent
+from .compression import Compression, compressed
 from .failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
 from .records import Step, Trajectory, Usage
 from .robust_cot import RobustCoT
@@ -13,6 +15,8 @@ __all__ = [
     "SPA",
     "Agent",
     "BudgetSpent",
+    "CodeAgent",
+    "Compression",
     "EnvironmentFailed",
     "LeanAdapter",
     "Outage",
@@ -22,5 +26,6 @@ __all__ = [
     "Step",
     "Trajectory",
     "Usage",
+    "compressed",
     "load_agent",
 ]

@@ -1,5 +1,6 @@
 """The one episode loop, which every agent shares."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -10,15 +11,18 @@ import dspy
 from ..envs import Observation, TextEnv, make
 from ..envs.base import ending_of
 from ..envs.registry import constants
-from ..prompts import STYLES, starting_prompt
+from ..prompts import STYLES, load, starting_prompt
 from .adapter import LeanAdapter
 from .calls import Memory, Scope, digest, is_deterministic, managed
-from .failures import blaming, stop_for
+from .compression import Compression
+from .failures import Overflow, blaming, stop_for
+from .guidelines import COMPRESSORS
 from .records import Ending, Step, Trajectory
 from .starting import prompt_for
 
-FORMAT = 1  # of the "rapoa" entry in a saved program
+FORMAT = 2  # of the "rapoa" entry in a saved program; one without compression is still written as 1
 GIVE_UP = "done"
+LONGEST_MEMO = 64  # steps of history; with more, no situation comes again
 SHIPPED = ("descriptor", "actor", "player")  # the predictors that have starting prompts
 STUCK = 5  # times that one move is made in one place, beyond what the agent can remember, before a short look ends
 
@@ -28,6 +32,8 @@ class Agent(dspy.Module):
 
     name: ClassVar[str]
     adapter: ClassVar[type[LeanAdapter]] = LeanAdapter
+    reply_tokens: ClassVar[int] = 512  # unless its model sets max_tokens
+    compression: Compression | None = None
     may_give_up: ClassVar[bool] = False
     forgets: ClassVar[bool] = (
         False  # whether a decision depends on no more than the last `window` + 1 steps; not inherited
@@ -83,7 +89,13 @@ class Agent(dspy.Module):
             observation, info = game.reset(seed=seed)
             seen, mission = _seen(observation, info), observation["mission"]
         while len(steps) != (self.max_steps or game.step_cap):
-            step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
+            try:
+                step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
+            except Overflow:
+                if not (self.compression and steps):
+                    raise
+                ending = "overflow"  # what compression is there to prevent, and so a result
+                break
             if _gives_up(game, step.action):
                 steps.append(step)
                 ending = "gave_up"
@@ -102,16 +114,30 @@ class Agent(dspy.Module):
                 if moves[before, step.action] >= STUCK + self.window:
                     ending = "stuck"
                     break
+        if ending not in ("terminated", "truncated"):
+            with blaming(env, seed):
+                reward, more = game.finish()
+            info, steps[-1] = info | more, steps[-1].model_copy(update={"reward": steps[-1].reward + reward})
         won, progress = ending_of(info)
         return Trajectory(
-            env=env, seed=seed, mission=mission, steps=(*steps,), ending=ending, won=won, progress=progress
+            env=env,
+            seed=seed,
+            mission=mission,
+            steps=(*steps,),
+            ending=ending,
+            won=won,
+            progress=progress,
+            report=str(info.get("report", "")),
         )
 
     def act(self, game: TextEnv, mission: str, seen: Step, past: Sequence[Step]) -> Step:
         """One decision. A reply with no usable action becomes the game's default action, and is flagged."""
         try:
-            with dspy.context(adapter=self.adapter({"action": game.actions}, temperature=0, max_tokens=512)):
-                decision = dict(self.decide(mission, seen, past))
+            with dspy.context(
+                adapter=self.adapter({"action": game.actions}, temperature=0, max_tokens=self.reply_tokens)
+            ):
+                decide = functools.partial(self.compression.decide, self) if self.compression else self.decide
+                decision = dict(decide(mission, seen, past))
         except dspy.LMError as error:
             raise stop_for(error) from None
         if not game.accepts(decision["action"]) and not (self.may_give_up and _gives_up(game, decision["action"])):
@@ -128,18 +154,21 @@ class Agent(dspy.Module):
         decided: dict[Any, tuple[Step, int, int]],  # a step, its calls and their tokens
     ) -> Step:
         """Agents often go round in circles. Where every call would be reused, so is the whole decision."""
+        if self.compression or not vars(type(self)).get("forgets") or self.window > LONGEST_MEMO:
+            return self.act(game, mission, seen, past)
         situation = (mission, game.actions, seen, *past[-self.window - 1 :])
         if known := decided.get(situation):
             scope.count(reused=known[1], reused_tokens=known[2])
             return known[0]
         calls, tokens, unshared = scope.calls, scope.usage.tokens, scope.unshared
         step = self.act(game, mission, seen, past)
-        if vars(type(self)).get("forgets") and scope.calls > calls and scope.unshared == unshared:
+        if scope.calls > calls and scope.unshared == unshared:
             decided[situation] = step, scope.calls - calls, scope.usage.tokens - tokens
         return step
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        about = {"format": FORMAT, "agent": self.name, "history": self.window, "max_steps": self.max_steps}
+        about = {"format": 1, "agent": self.name, "history": self.window, "max_steps": self.max_steps}
+        about |= {"format": FORMAT, "compression": self.compression.model_dump()} if self.compression else {}
         # A predictor's own LM is left out: DSPy would save its headers, and load it without its endpoint.
         return {"rapoa": about} | {name: s | {"lm": None} for name, s in super().dump_state(json_mode).items()}
 
@@ -150,9 +179,20 @@ class Agent(dspy.Module):
         kinds = [vars(kind).get("name", "").rpartition(":")[2] for kind in type(self).__mro__]
         if about and about["agent"].rpartition(":")[2] not in kinds:
             raise ValueError(f"The program was saved from a {about['agent']} agent, not a {self.name} agent.")
+        if about and about.get("compression"):
+            self.compress(Compression(**about["compression"]))
         super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
         if about:
             self.configure(about["history"], about["max_steps"])
+
+    def compress(self, compression: Compression) -> None:
+        """Gain or lose compressors as needed. A new one has the naive guideline."""
+        self.compression = compression
+        for name, (signature, _) in COMPRESSORS.items():
+            if name not in compression.compressors:
+                vars(self).pop(name, None)
+            elif name not in vars(self):
+                setattr(self, name, dspy.Predict(signature.with_instructions(load(f"acon/{name}"))))
 
     def configure(self, window: int, max_steps: int | None) -> None:
         if not isinstance(window, int) or window < 0:

@@ -117,6 +117,12 @@ class Managed(dspy.BaseLM):
         scope: Scope | None = dspy.settings.get("rapoa_scope")
         if scope is None or not isinstance(prompt, Request):
             return self._ask(prompt, options)
+        response = self._reply(prompt, options, scope)
+        if tap := dspy.settings.get("rapoa_tap"):
+            tap(prompt, response)
+        return response
+
+    def _reply(self, prompt: Request, options: dict[str, Any], scope: Scope) -> Response:
         if scope.stop.is_set():
             raise CancelledError
         asked = request_to_dict(prompt)

@@ -25,6 +25,10 @@ class SetupError(RunStopped):
     """The server refuses the request as it is configured. Running again unchanged would fail again."""
 
 
+class Overflow(SetupError):
+    """A prompt does not fit the model's context."""
+
+
 class EnvironmentFailed(Outage):
     """The environment raised an exception. Running again, once that is mended, resumes."""
 
@@ -53,5 +57,5 @@ def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:
         if isinstance(secret, str) and len(secret) >= 8:
             message = message.replace(secret, "[key]")
     if isinstance(error, ContextWindowExceededError):
-        return SetupError(f"A prompt does not fit the model's context; give the model a larger one. {message}")
+        return Overflow(f"A prompt does not fit the model's context; give the model a larger one. {message}")
     return (Outage if is_retryable_lm_error(error) else SetupError)(message)

@@ -8,8 +8,31 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck"]
+Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck", "overflow"]
 WHOLE = 160  # steps; of a longer episode, only this many keep their texts once it has been scored
+
+
+class Exchange(BaseModel, frozen=True):
+    """One model call, as the change from its role's last one."""
+
+    role: str  # a compressor's name, or `agent: ` and the outputs of its predictor
+    kept: int  # leading messages that are the same
+    added: tuple[tuple[str, str], ...]  # the roles and texts of the others, ending with the reply
+    read: int  # tokens, without the system prompt
+    written: int
+
+    @property
+    def by_agent(self) -> bool:
+        return self.role.startswith("agent")
+
+
+class View(BaseModel, frozen=True):
+    """What a compressed agent was shown at a step."""
+
+    start: int = 0  # the first turn that is not summarized
+    summaries: tuple[str, ...] = ()
+    refined: str | None = None  # in place of the scene
+    calls: tuple[Exchange, ...] = ()
 
 
 class Step(BaseModel, frozen=True):
@@ -23,6 +46,7 @@ class Step(BaseModel, frozen=True):
     parse_failed: bool = False
     blocked: bool = False
     omitted: bool = False  # whether its texts were dropped to save memory
+    view: View | None = None
 
 
 class Trajectory(BaseModel, frozen=True):
@@ -33,6 +57,7 @@ class Trajectory(BaseModel, frozen=True):
     ending: Ending
     won: bool | None = None  # these two as the environment gave them, if it did
     progress: float | None = None
+    report: str = ""  # what its evaluator found wrong
 
     @property
     def total_reward(self) -> float:
@@ -40,7 +65,7 @@ class Trajectory(BaseModel, frozen=True):
 
     def abridged(self) -> "Trajectory":
         """Every action and reward stays, so the episode can still be replayed."""
-        if len(self.steps) <= WHOLE:
+        if len(self.steps) <= WHOLE or self.steps[0].view:  # a compressed agent's calls build on each other
             return self
         kept = set(telling([step.reward for step in self.steps])[:WHOLE])
         steps = (

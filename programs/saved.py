@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from .agent import Agent
+from .code_agent import CodeAgent
+from .compression import Compression
 from .robust_cot import RobustCoT
 from .spa import SPA
 
-AGENTS = {agent.name: agent for agent in (SPA, RobustCoT)}
+AGENTS = {agent.name: agent for agent in (SPA, RobustCoT, CodeAgent)}
 MAX_BYTES = 20_000_000
 
 
@@ -25,6 +27,8 @@ def load_agent(path: str | Path, own: Any = None) -> Agent:
         if own is None and (kind := state["rapoa"]["agent"]) not in AGENTS:
             raise ValueError(f"it holds the agent {kind!r:.80}, whose class must be given too (--agent)")
         agent = own or AGENTS[state["rapoa"]["agent"]]()
+        if compression := state.get("rapoa", {}).get("compression"):
+            agent.compress(Compression(**compression))
         for name, _ in agent.named_predictors():
             saved = state[name]
             if not isinstance(saved["signature"]["instructions"], str):

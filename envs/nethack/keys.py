@@ -8,7 +8,7 @@ SIDES = {"N": "north", "E": "east", "S": "south", "W": "west"}
 # These end or leave the game, change its settings, or only show help.
 LEFT_OUT = {
     "save",
-"shell",
+    "shell",
     "quit",
     "options",
     "autopickup",

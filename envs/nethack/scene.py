@@ -41,7 +41,9 @@ def describe(seen: Any, said: str) -> str:
     lines.append("Next to you: " + "; ".join(f"{what} ({', '.join(sides)})" for what, sides in beside.items()))
     lines.append("In view: " + ("; ".join(f"{what} {bearing(e, s)}" for _, e, s, what in things[:LISTED]) or "nothing"))
     # From the second line, which is the map and the status, or a menu that covers them.
-    *screen, first, second = (row.decode("latin-1").rstrip() for row in seen["tty_chars"][1:].view("S80")[:, 0].tolist())
+    *screen, first, second = (
+        row.decode("latin-1").rstrip() for row in seen["tty_chars"][1:].view("S80")[:, 0].tolist()
+    )
     margin = min((len(line) - len(line.lstrip()) for line in screen if line), default=0)
     lines += ["Map (you are @):", "\n".join(line[margin:] for line in screen).strip("\n")]
     lines += [" ".join(line.split()) for line in (first, second)]

@@ -15,6 +15,7 @@ from dspy import lm15
 
 from ...external.chat_server import Answer, completion
 
+Script = Callable[[str, str, int | None], str]
 KINDS = ("ball", "box", "key")
 HELPFUL = {
     "descriptor": ["Admit when the target is unseen"],
@@ -98,25 +99,26 @@ def _field(question: str, label: str) -> str:
     return question.rpartition(f"{label}:")[2].strip().partition("\n")[0]
 
 
-def scripted_answer(body: dict[str, Any]) -> Answer:
+def scripted_answer(body: dict[str, Any], script: Script = reply, whole: bool = False) -> Answer:
     """For a `ChatServer`."""
-    system, question = body["messages"][0]["content"], body["messages"][-1]["content"]
-    text = reply(system, question, body.get("seed"))
+    system, *others = (message["content"] for message in body["messages"])
+    text = script(system, "\n".join(others if whole else others[-1:]), body.get("seed"))
     return completion(text, tokens=(len(str(body["messages"])) // 4, len(text) // 4))
 
 
-def scripted_lm(script: Callable[[str, str, int | None], str] = reply) -> dspy.LM:
-    return dspy.LM("scripted", model_type="chat", engine=Scripted(script), cache=False, num_retries=0)
+def scripted_lm(script: Script = reply, whole: bool = False) -> dspy.LM:
+    return dspy.LM("scripted", model_type="chat", engine=Scripted(script, whole), cache=False, num_retries=0)
 
 
 class Scripted:
-    """A DSPy engine around any function of the system prompt, the last message and the seed."""
+    """A DSPy engine around any function of the system prompt, the last message (or `whole`, all) and the seed."""
 
-    def __init__(self, script: Callable[[str, str, int | None], str]) -> None:
-        self.script = script
+    def __init__(self, script: Script, whole: bool = False) -> None:
+        self.script, self.whole = script, whole
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        system, question = str(request.system or ""), request.messages[-1].text or ""
+        system, shown = str(request.system or ""), request.messages if self.whole else request.messages[-1:]
+        question = "\n".join(message.text or "" for message in shown)
         text = self.script(system, question, request.config.seed)
         usage = lm15.Usage(len(system + question) // 4, len(text) // 4)
         return lm15.Response(None, request.model, lm15.Message.assistant(text), "stop", usage)

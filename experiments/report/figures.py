@@ -111,6 +111,13 @@ def pareto(results: Results) -> Figure | None:
     return _scatter(results, lambda r: (fmean(map(tokens, r.episodes)), r.success), "tokens per episode", "success")
 
 
+def peak_tokens(results: Results) -> Figure | None:
+    def point(result: Result) -> tuple[float, float] | None:
+        return (result.figures["peak_tokens"], result.success) if "peak_tokens" in result.figures else None
+
+    return _scatter(results, point, "peak tokens", "success")
+
+
 def gain_against(cost: str) -> Callable[[Results], Figure | None]:
     def point(result: Result) -> tuple[float, float] | None:
         known = result.search and result.start and cost in result.search.figures
@@ -170,6 +177,7 @@ FIGURES: dict[str, tuple[str, Callable[[Results], Figure | None]]] = {
     "threshold_curve": ("Success against the acceptance threshold.", threshold_curve),
     "threshold_heatmap": ("Success for each acceptance threshold.", threshold_heatmap),
     "pareto": ("Success against tokens, reused ones included. The line is the Pareto front.", pareto),
+    "peak_tokens": ("Accuracy against the longest context of an episode, with the Pareto front.", peak_tokens),
     "per_success": ("Steps and tokens of the episodes that were won.", per_success),
     "transfer_tasks": ("The prompts of one task, played on the others.", transfer("task")),
     "transfer_models": ("The prompts of one model, played by the others.", transfer("model")),

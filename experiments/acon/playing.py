@@ -1,0 +1,51 @@
+"""`rapoa acon run` and `rapoa acon optimize`: `evaluate` and `optimize` with compression, and the episodes as files."""
+
+from typing import Any
+
+from ...envs.registry import constants
+from ...optimizers.events import listening
+from ...programs.compression import EVERYTHING
+from .. import play
+from ..config import Config, load_layers
+from ..estimate import estimate, estimate_of
+from ..job import Job
+from ..terminal import Result, hushed, plain
+from .outputs import Outputs
+
+
+def run(flags: dict[str, Any]) -> Result:
+    return _perform("evaluate", flags, {})
+
+
+def optimize(flags: dict[str, Any]) -> Result:
+    return _perform("optimize", flags, {"optimizer": "acon"})
+
+
+def _perform(command: str, flags: dict[str, Any], fixed: dict[str, Any]) -> Result:
+    dry_run = flags.pop("dry_run")
+    job = Job(command, _config(flags, fixed), "acon")
+    if dry_run:
+        return estimate_of([estimate(job)])
+    job.connect()
+    with job.running(), hushed(), listening(Outputs(job.folder).hear):
+        result = play.play(job) if command == "evaluate" else play.optimize(job)
+    data = result.data | {"out": str(job.folder)}
+    return Result(
+        data, [*result.parts, plain(f"The episodes are in {job.folder.name}/episodes, for `rapoa acon export`.")]
+    )
+
+
+def _config(flags: dict[str, Any], fixed: dict[str, Any]) -> Config:
+    """Unless the settings say otherwise, the agent is one that keeps its whole history."""
+    kind, threshold = flags.pop("compression", None), flags.pop("tokens", None)
+    base, flagged = load_layers(flags)
+    values = base | flagged | fixed
+    options = {}
+    for given in (base.get("compression"), flagged.get("compression"), kind):
+        options |= given if isinstance(given, dict) else {"kind": given} if given else {}
+    if threshold is not None:
+        options |= dict.fromkeys(("history_threshold", "observation_threshold"), threshold)
+    if "program" not in values:
+        values.setdefault("agent", constants(str(values.get("env", Config().env))).agent or "robust-cot")
+        values.setdefault("history", None if ":" in str(values["agent"]) else EVERYTHING)
+    return Config.checked(values | {"compression": options})

@@ -1,0 +1,80 @@
+import threading
+import time
+
+import dspy
+import pytest
+from dspy import lm15
+from rapoa.envs import episodes
+from rapoa.experiments.benchmarks.scripted import reply
+from rapoa.metrics import episode_return
+from rapoa.optimizers import Rival
+from rapoa.optimizers.arena import Arena
+from rapoa.optimizers.events import Played, listening
+from rapoa.optimizers.rivals import RIVALS
+from rapoa.optimizers.rollouts import Rollouts
+from rapoa.programs import SPA, Outage, load_agent
+
+TRAIN = episodes("babyai/goto", range(42, 102))
+
+
+def compiled(name, budget, metric=episode_return, **settings):
+    events, rival = [], Rival(name, metric, max_episodes=budget, **settings)
+    with listening(events.append):
+        result = rival.compile(SPA(max_steps=4), trainset=TRAIN)
+    return result, rival, [event.rollout for event in events if isinstance(event, Played)]
+
+
+@pytest.mark.parametrize("name", RIVALS)
+def test_a_rival_keeps_to_its_budget_whatever_the_threads_and_returns_a_plain_agent(model, name):
+    requests = model()
+    (result, rival, played), (other, _, same) = (compiled(name, 30, num_threads=threads) for threads in (1, 8))
+    assert 0 < rival.played == len(played) == len({rollout.key for rollout in played}) <= 30
+    assert {rollout.key for rollout in played} == {rollout.key for rollout in same}
+    assert type(result) is SPA and result.dump_state() == other.dump_state()
+    assert name == "bootstrap" or any("Your output fields" in system for system, *_ in requests)
+    result.save("result.json")
+    assert load_agent("result.json").actor.signature.instructions == result.actor.signature.instructions
+
+
+@pytest.mark.parametrize("name", RIVALS)
+def test_an_outage_stops_a_rival_and_is_never_a_score(model, name):
+    def failing(*request):
+        if len(requests) > 25:
+            raise lm15.ServerError("down")
+        return reply(*request)
+
+    requests = model(failing)
+    with pytest.raises(Outage):
+        compiled(name, 30, lambda *_: 0.0)
+
+
+def test_gepa_reads_whole_episodes_and_returns_its_best_when_the_budget_ends(model):
+    requests = model()
+
+    result, rival, played = compiled("gepa", 60)
+    question = next(question for system, question, _ in requests if "Your output fields" in system)
+    assert "Episode.S1" in question and "Episode.S2" in question and "Toggling a box" in question
+    kept = [each.prompts for each in rival.lineage if each.verdict == "accepted"] or [played[0].prompts]
+    assert result.actor.signature.instructions == kept[-1]["actor"] and rival.played > 50
+
+
+def test_only_won_episodes_become_demonstrations(model):
+    model()
+    assert not compiled("bootstrap", 10, lambda *_: dspy.Prediction(score=0.0))[0].actor.demos
+    assert len(compiled("bootstrap", 10, lambda *_: 1.0)[0].actor.demos) == 4
+
+
+def test_a_slow_episode_that_dspy_submits_again_is_played_once(model):
+    entered, release = [], threading.Timer(1.5, time.sleep, [0])
+
+    def slow(*request):
+        entered.append(request)
+        release.join()
+        return reply(*request)
+
+    model(slow)
+    release.start()
+    with Rollouts(SPA(max_steps=1), episode_return, num_threads=4, reuse=False) as rollouts:
+        student = Arena(rollouts, TRAIN, TRAIN[:1], 0).student()
+        dspy.Evaluate(devset=TRAIN[:1], metric=episode_return, num_threads=2, timeout=0.01)(student)
+    assert (rollouts.played, len(entered)) == (1, 2)
