@@ -27,9 +27,10 @@ from . import status
 from .config import Config, load_dotenv
 from .estimate import estimate, estimate_of
 from .heartbeat import mark_failed
-from .job import Job, new_folder
+from .job import Job
 from .play import optimize, play
 from .progress import LOG_SECONDS
+from .run import new_folder
 from .terminal import BAD_INPUT, OUTAGE, Result, errors, hushed, plain
 
 MAX_JOBS = 10_000

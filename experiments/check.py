@@ -13,7 +13,8 @@ from ..programs import Agent, SetupError, Step
 from ..programs.calls import is_deterministic
 from .config import load_config
 from .estimate import CHARS_PER_TOKEN, question_chars
-from .job import HELPERS, Job
+from .job import Job
+from .run import HELPERS
 from .terminal import Result, errors, plain, table
 
 

@@ -19,6 +19,12 @@ BUDGET = 640
 def run(flags: dict[str, Any]) -> Result:
     dry_run, batch_flags = flags.pop("dry_run"), {name: flags.pop(name, None) for name in ("ray", "jobs")}
     values = {"max_episodes": BUDGET} | load_values(flags)
+    if "dataset" in values:
+        if dry_run or any(batch_flags.values()):
+            raise ValueError("A comparison on a data set takes no --dry-run, --jobs or --ray.")
+        from . import arc
+
+        return arc.run(flags | {"action": "compare"})
     names = list(dict.fromkeys(map(optimizer_name, parse_names(values.pop("optimizers", OPTIMIZERS)))))
     if unknown := [name for name in names or [""] if name not in OPTIMIZERS]:
         raise ValueError(f"Unknown optimizer {unknown[0]!r}. Choose from: {', '.join(OPTIMIZERS)}.")

@@ -98,21 +98,10 @@ class RoleModel(BaseModel, extra="forbid", frozen=True):
     sampling: dict[str, Any] = {}
 
 
-class Config(AconSettings, frozen=True):
-    env: str = "babyai/goto"
-    agent: Annotated[str, BeforeValidator(agent_name)] = "spa"
-    prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
-    history: int | None = Field(default=None, ge=0)
-    max_steps: int | None = Field(default=None, ge=1)
+class Connection(Settings, frozen=True):
+    """What every command that asks a model is told: the models, the folder and any saved program."""
+
     program: str | None = None
-    optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
-    compression: Annotated[dict[str, Any] | None, BeforeValidator(_compression)] = None  # the fields of `Compression`
-    guidelines: dict[str, str] = Field(default={})  # files, by compressor
-
-    train_seeds: Seeds | None = None
-    test_seeds: Seeds = tuple(range(500, 520))
-    test_inference_seeds: Seeds = (2,)
-
     model: str | None = None
     api_base: Addresses = ()
     sampling: dict[str, Any] = Field(default={})  # sent with every request, such as reasoning_effort
@@ -125,6 +114,28 @@ class Config(AconSettings, frozen=True):
     out: str | None = None
 
     @model_validator(mode="after")
+    def _keyless(self) -> Self:
+        for sampling in (self.sampling, *(role.sampling for role in self.roles.values())):
+            if secret := next((name for name in sampling if re.search("key|header", name, re.IGNORECASE)), None):
+                raise ValueError(f"sampling is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
+        return self
+
+
+class Config(Connection, AconSettings, frozen=True):
+    env: str = "babyai/goto"
+    agent: Annotated[str, BeforeValidator(agent_name)] = "spa"
+    prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
+    history: int | None = Field(default=None, ge=0)
+    max_steps: int | None = Field(default=None, ge=1)
+    optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
+    compression: Annotated[dict[str, Any] | None, BeforeValidator(_compression)] = None  # the fields of `Compression`
+    guidelines: dict[str, str] = Field(default={})  # files, by compressor
+
+    train_seeds: Seeds | None = None
+    test_seeds: Seeds = tuple(range(500, 520))
+    test_inference_seeds: Seeds = (2,)
+
+    @model_validator(mode="after")
     def _safe(self) -> Self:
         if self.optimizer not in (known := ("rapoa", "acon", *RIVALS, "none")):
             raise ValueError(f"optimizer must be one of {', '.join(known)}, not {self.optimizer!r}")
@@ -133,9 +144,6 @@ class Config(AconSettings, frozen=True):
                 f"train_seeds and test_seeds overlap in {len(shared)} seeds, from {shared[0]}; the test would not be "
                 "fresh. Change one of them"
             )
-        for sampling in (self.sampling, *(role.sampling for role in self.roles.values())):
-            if secret := next((name for name in sampling if re.search("key|header", name, re.IGNORECASE)), None):
-                raise ValueError(f"sampling is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
         return self
 
     @property

@@ -1,144 +1,32 @@
-"""Turns settings into what a command needs: the agent, its models and its run folder."""
+"""Turns settings into a run of an agent in a game."""
 
 import inspect
-import itertools
-import json
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import dspy
 
 from ..envs.registry import constants, imported
-from ..external import connect, track
-from ..external.files import read_record, read_text, write_record
-from ..external.store import tracking_uri
+from ..external.files import read_text
 from ..metrics import episode_return
 from ..optimizers import Rival
-from ..optimizers.caps import capped
-from ..optimizers.events import Event, Started, listening
-from ..optimizers.settings import ADJUSTABLE
-from ..programs import AGENTS, Agent, BudgetSpent, Outage, compressed, load_agent
-from ..programs.allowance import listed_price
-from ..programs.calls import digest
-from ..programs.guidelines import COMPRESSORS
-from .config import Config, RoleModel
-from .heartbeat import Heartbeat
-from .progress import Monitor
-
-FORMAT = 1  # of settings.json
-HELPERS = ("analyzer", "mutator")
-ALIASES = ("agent", "compressor")  # in `roles`, for all the predictors of either
-FREE = {"patience", "timeout", "out", "program", *ADJUSTABLE}  # may differ when a run is resumed
-BUDGETS = ("cycles", "max_episodes")  # may only be raised
-DEFAULTS = json.loads(Config().model_dump_json())  # what a folder ran with, if it predates a setting
+from ..programs import AGENTS, Agent, compressed, load_agent
+from .config import Config
+from .run import HELPERS, Run
 
 
-class Job:
-    """Checks what is free to check first, and only then reaches for the models."""
+class Job(Run):
+    config: Config
 
     def __init__(self, command: str, config: Config, name: str | None = None) -> None:
-        self.command, self.config, self.name = (
-            command,
-            config,
-            Path(name or config.env.partition("?")[0].replace(":", "-")).stem,
-        )
         game = constants(config.env)
         if game.agent and "agent" not in config.model_fields_set:
             config = config.model_copy(update={"agent": game.agent})
-        self.config = config = config.within(game.size, command == "optimize") if game.size else config
-        tracking_uri()
-        self.agent = _agent(config)
-        roles = [*dict(self.agent.named_predictors()), *(HELPERS if command != "evaluate" else ())]
-        if unknown := config.roles.keys() - {*roles, *HELPERS, *COMPRESSORS, *ALIASES}:
-            raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(roles)}.")
+        config = config.within(game.size, command == "optimize") if game.size else config
         if command == "optimize" and config.optimizer not in ("rapoa", "acon"):
             Rival(config.optimizer, episode_return, **config.settings)  # refuses a budget that is too small
-        if config.out:
-            self._check_unchanged(Path(config.out).expanduser())
-        self._roles = roles
-
-    def connect(self) -> None:
-        chosen = {role: self._chosen(role) for role in self._roles}
-        connected = {repr(model): model for model in chosen.values()}
-        lms = {key: self._connect(model) for key, model in connected.items()}
-        self.lms = {role: lms[repr(model)] for role, model in chosen.items()}
-        for role, predictor in self.agent.named_predictors():
-            predictor.lm = self.lms[role]
-
-    @contextmanager
-    def running(self, tags: Mapping[str, str] | None = None, shown: bool = True) -> Iterator[None]:
-        """Inside, all work is journalled and tracked, and `folder` is the run's."""
-        folder = Path(self.config.out).expanduser() if self.config.out else new_folder(self.name)
-        try:
-            with ExitStack() as stack:
-                self.folder = stack.enter_context(track(folder, tags))
-                stack.enter_context(listening(self._keep_settings))
-                stack.enter_context(capped(self.config, self.lms.values()))
-                for watcher in [Heartbeat(folder, self._prices()), *([Monitor()] if shown else [])]:
-                    stack.enter_context(listening(stack.enter_context(watcher).hear))
-                yield
-        except (Outage, BudgetSpent, KeyboardInterrupt) as error:
-            higher = "a higher cap and " * isinstance(error, BudgetSpent)
-            error.add_note(f"Nothing is lost. To resume, run the same command with {higher}--out {folder}")
-            raise
-
-    def _keep_settings(self, event: Event) -> None:
-        """Not before the run starts, so that a setting that is refused can be corrected."""
-        if isinstance(event, Started):
-            write_record(self.folder / "settings.json", FORMAT, {"settings": self.record()})
-
-    def _prices(self) -> dict[str | None, tuple[float, float] | None]:
-        prices: dict[str | None, tuple[float, float] | None] = {
-            role: self.config.prices.get(lm.model) or (listed_price(lm.model) if isinstance(lm.engine, str) else None)
-            for role, lm in self.lms.items()
-        }
-        return prices | {None: prices.get("analyzer")}  # a rival's questions have no role
-
-    def _chosen(self, role: str) -> RoleModel:
-        alias = None if role in HELPERS else "compressor" if role in COMPRESSORS else "agent"
-        return self.config.roles.get(role) or self.config.roles.get(alias or role) or RoleModel()
-
-    def _connect(self, role: RoleModel) -> dspy.LM:
-        config = self.config
-        addresses = config.api_base if role.api_base is None else role.api_base
-        api_base = addresses[0] if len(addresses) == 1 else addresses
-        model = role.model or (config.model if role.api_base is None else None)
-        if model and "=" in model:  # an adapter, as NAME=FOLDER
-            model = model.partition("=")[0 if api_base else 2]
-        sampling = config.sampling | role.sampling
-        return connect(model, api_base, patience=config.patience, timeout=config.timeout, **sampling)
-
-    def record(self) -> dict[str, Any]:
-        settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
-        unbounded = zip(("threshold", *BUDGETS), (self.config.threshold, *self.config.limits), strict=True)
-        settings |= {name: str(value) for name, value in unbounded}  # JSON has no infinity
-        if self.config.program or self.config.guidelines:
-            settings["program"] = digest(self.agent.dump_state())
-        return json.loads(json.dumps(settings, default=str))
-
-    def _check_unchanged(self, folder: Path) -> None:
-        if (folder / "plan.json").exists():
-            raise ValueError(f"{folder} holds a comparison, a sweep or a campaign. Choose another --out.")
-        if not (file := folder / "settings.json").exists():
-            return
-        old = read_record(file, FORMAT, "settings")["settings"]
-        new = self.record()
-        for name in ("command", "program", *new):
-            was, now = old.get(name, DEFAULTS.get(name)), new.get(name)
-            if was != now and not (name in BUDGETS and float(str(now)) > float(str(was))):
-                raise ValueError(
-                    f"{folder} holds a run with {name} = {str(was)[:80]}, not {str(now)[:80]}. "
-                    "Restore that setting to resume the run, or choose another --out."
-                )
-
-
-def new_folder(name: str) -> Path:
-    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
+        name = Path(name or config.env.partition("?")[0].replace(":", "-")).stem
+        super().__init__(command, config, name, _agent(config), () if command == "evaluate" else HELPERS)
 
 
 def _agent(config: Config) -> Any:

@@ -174,7 +174,12 @@ class RunLog:
         row |= {"trace": self._trace_id(rollout), "tokens": rollout.usage.tokens, **rollout.usage.model_dump()}
         if trajectory := rollout.trajectory:
             return {"seed": trajectory.seed, "mission": trajectory.mission, "steps": len(trajectory.steps)} | row
-        return {"example": str(rollout.example.toDict())[:200]} | row
+        example, workflow = rollout.example.inputs().toDict(), (rollout.prediction or {}).get("workflow")
+        return (
+            {"example": f"{str(example)[:200]} {digest(example)[:6]}"}
+            | row
+            | ({"workflow": workflow} if workflow else {})
+        )
 
     def _trace_id(self, rollout: Rollout) -> str:
         return f"tr-{digest(self.key, rollout.key)}"

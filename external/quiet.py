@@ -6,6 +6,7 @@ for name, value in {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # its default retries for minutes
     "MLFLOW_MODEL_CATALOG_URI": "",
     "OPENVINO_TELEMETRY_OPTOUT": "1",

@@ -1,8 +1,19 @@
 """Pure functions: returns, intervals and paired tests."""
 
+from .answers import answer_correct
 from .intervals import Estimate, over_runs
 from .paired import Paired, paired
 from .returns import episode_return
+from .shaping import shaped_reward
 from .tokens import context_figures
 
-__all__ = ["Estimate", "Paired", "context_figures", "episode_return", "over_runs", "paired"]
+__all__ = [
+    "Estimate",
+    "Paired",
+    "answer_correct",
+    "context_figures",
+    "episode_return",
+    "over_runs",
+    "paired",
+    "shaped_reward",
+]

@@ -1,6 +1,7 @@
 """Teleprompters, and what they share: rollouts, the budget and events."""
 
 from .acon import ACON
+from .arc import ARC
 from .candidates import Candidate, Proposal
 from .evaluation import Evaluation, evaluate
 from .evidence import Evidence
@@ -11,6 +12,7 @@ from .settings import Settings
 
 __all__ = [
     "ACON",
+    "ARC",
     "RAPOA",
     "Candidate",
     "Evaluation",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import dspy
 
-from ..programs import Usage
+from ..programs import Agent, Usage, Workflow
 from ..programs.calls import digest
 
 Prompts = dict[str, str]  # predictor name -> instructions
@@ -68,8 +68,16 @@ def adopted(program: dspy.Module, source: dspy.Module) -> Any:
 
 
 def fingerprint(program: dspy.Module) -> str:
-    """The same for two programs whose predictors have the same instructions and demonstrations."""
-    return digest(prompts_of(program), [[dict(demo) for demo in each.demos] for each in program.predictors()])
+    """The same for two programs with the same instructions, demonstrations and structure."""
+    demos = [[dict(demo) for demo in each.demos] for each in program.predictors()]
+    return digest(prompts_of(program), demos, *structure_of(program))
+
+
+def structure_of(program: dspy.Module) -> list[Any]:
+    """What our own modules do besides their prompts: an agent's compression, and a workflow's configuration."""
+    modules = [module for _, module in program.named_sub_modules()]
+    compressions = [each.compression for each in modules if isinstance(each, Agent) and each.compression]
+    return [*compressions, *(each.identity for each in modules if isinstance(each, Workflow))]
 
 
 def diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:

@@ -19,7 +19,7 @@ from ..programs import Agent, Trajectory, Usage
 from ..programs.agent import fitted, outcome
 from ..programs.calls import Memory, Scope, Shared, digest, identity, managed
 from ..programs.failures import stop_for
-from .candidates import Prompts, prompts_of, with_prompts
+from .candidates import Prompts, prompts_of, structure_of, with_prompts
 from .events import Played, emit
 from .settings import Settings
 
@@ -89,7 +89,7 @@ class Rollouts:
             [identity(lm) for lm in self.models.values() if lm],
             inference_seed,
             reuse,
-            *(m.compression for _, m in self.program.named_sub_modules() if isinstance(m, Agent) and m.compression),
+            *structure_of(self.program),
         )
         self._metric, self._failure_score = _two_arguments(metric), failure_score
         self._journal: Memory | None = dspy.settings.get("rapoa_journal")
@@ -146,6 +146,8 @@ class Rollouts:
                 about |= {
                     f"compression_{name}": value for name, value in compression.model_dump(exclude={"system"}).items()
                 }
+        elif dataset := examples[0].get("dataset"):
+            about["env"] = dataset
         adapter = type(dspy.settings.adapter or dspy.XMLAdapter())
         about["adapter"] = (self.program.adapter if isinstance(self.program, Agent) else adapter).__name__
         for role, lm in {**self.models, **(helpers or {})}.items():

@@ -2,6 +2,7 @@
 
 from .adapter import LeanAdapter
 from .agent import Agent
+from .arc import Tools, Workflow, load_workflow
 from .code_agent import CodeAgent
 from .compression import Compression, compressed
 from .failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
@@ -24,8 +25,11 @@ __all__ = [
     "RunStopped",
     "SetupError",
     "Step",
+    "Tools",
     "Trajectory",
     "Usage",
+    "Workflow",
     "compressed",
     "load_agent",
+    "load_workflow",
 ]

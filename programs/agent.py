@@ -13,7 +13,7 @@ from ..envs.base import ending_of
 from ..envs.registry import constants
 from ..prompts import STYLES, load, starting_prompt
 from .adapter import LeanAdapter
-from .calls import Memory, Scope, digest, is_deterministic, managed
+from .calls import Scope, managed, own_scope
 from .compression import Compression
 from .failures import Overflow, blaming, stop_for
 from .guidelines import COMPRESSORS
@@ -71,7 +71,7 @@ class Agent(dspy.Module):
         return agent
 
     def forward(self, env: str, seed: int) -> dspy.Prediction:
-        scope = dspy.settings.get("rapoa_scope") or self._own_scope(env, seed)
+        scope = dspy.settings.get("rapoa_scope") or own_scope(env, seed, self.dump_state())
         game = make(env)
         try:
             with dspy.context(rapoa_scope=scope, lm=managed(dspy.settings.lm)):
@@ -200,12 +200,6 @@ class Agent(dspy.Module):
         if max_steps is not None and (not isinstance(max_steps, int) or max_steps < 1):
             raise ValueError(f"max_steps must be a whole number, 1 or more, not {max_steps!r}.")
         self.window, self.max_steps = window, max_steps  # `history` is DSPy's own attribute
-
-    def _own_scope(self, env: str, seed: int) -> Scope:
-        """For an episode that no optimizer started, as under `dspy.Evaluate`."""
-        journal = dspy.settings.get("rapoa_journal")
-        share = journal is not None or is_deterministic(dspy.settings.lm)
-        return Scope(digest(env, seed, self.dump_state()), journal or Memory(), share)
 
 
 def outcome(trajectory: Trajectory) -> dspy.Prediction:

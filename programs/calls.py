@@ -194,6 +194,12 @@ def identity(lm: Any) -> list[Any]:
     return [lm.model, lm.model_type, engine, settings]
 
 
+def own_scope(*name: Any) -> Scope:
+    """For work that no optimizer started, as under `dspy.Evaluate`."""
+    journal = dspy.settings.get("rapoa_journal")
+    return Scope(digest(*name), journal or Memory(), journal is not None or is_deterministic(dspy.settings.lm))
+
+
 def is_deterministic(lm: Any) -> bool:
     """Whether asking again at temperature 0 tells nothing new. Servers vary under load, so they never qualify."""
     return getattr(getattr(lm, "engine", None), "deterministic", False)

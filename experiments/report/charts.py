@@ -80,7 +80,7 @@ def heatmap(cells: Cells, x: str = "", y: str = "", label: str = "success", axes
     rows, columns = (list(dict.fromkeys(key[side] for key in cells)) for side in (0, 1))
     axes = axes or Figure((0.75 * len(columns) + 0.6, 0.3 * len(rows) + 0.4)).add_subplot()
     values = np.array([[cells.get((row, column), np.nan) for column in columns] for row in rows], dtype=float)
-    share = label == "success"
+    share = label in ("success", "share of questions")
     image = axes.imshow(values, cmap="viridis", aspect="auto", vmin=0, vmax=1 if share else None, interpolation="none")
     for (row, column), value in np.ndenumerate(values):
         text = "\u2013" if np.isnan(value) else f"{value:.0%}" if share else f"{value:,.{value < 100:d}f}"

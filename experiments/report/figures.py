@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ...programs.arc import WORKFLOWS
 from . import tables
 from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands
 from .results import Result, grouped, tokens
@@ -25,7 +26,7 @@ def curves(results: Results) -> Figure | None:
     found = {
         key: runs
         for key, cell in tables.cells(results).items()
-        if (runs := [r for r in cell if r.search and r.search.curve])
+        if (runs := [r for r in cell if r.search and r.search.curve and not _learns(r)])
     }
     if not found:
         return None
@@ -41,6 +42,44 @@ def curves(results: Results) -> Figure | None:
         axes[task].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend(figure, styles)
     return figure
+
+
+def learning(results: Results) -> Figure | None:
+    """The reward of a policy's batches, as a running mean of up to five."""
+    found = {key: runs for key, cell in tables.cells(results).items() if (runs := list(filter(_learns, cell)))}
+    if not found:
+        return None
+    figure, axes = panels(_tasks(found), "episodes", "shaped reward")
+    styles = {name: style | {"marker": ""} for name, style in looks(key[0] for key in found).items()}
+    for (condition, task), runs in found.items():
+        for search in filter(None, (run.search for run in runs)):
+            rewards = [reward for _, reward in search.curve]
+            episodes = [
+                min(batch * int(search.settings["batch_size"]), search.figures["episodes"]) for batch, _ in search.curve
+            ]
+            smooth = [fmean(rewards[max(at - 4, 0) : at + 1]) for at in range(len(rewards))]
+            axes[task].plot(episodes, rewards, alpha=0.25, linewidth=0.6, **styles[condition] | {"marker": "."})
+            axes[task].plot(episodes, smooth, linewidth=1.2, **styles[condition])
+    legend(figure, styles)
+    return figure
+
+
+def _learns(result: Result) -> bool:
+    return bool(result.search and result.search.settings.get("optimizer") == "arc")
+
+
+def workflows(results: Results) -> Figure | None:
+    shares = {}
+    found = {
+        key: used
+        for key, runs in tables.cells(results).items()
+        if (used := [e["workflow"] for r in runs for e in r.episodes if "workflow" in e])
+    }
+    for (condition, task), used in found.items():
+        if condition.rpartition(": ")[2] not in WORKFLOWS:
+            name = f"{condition}, {task}" if len(_tasks(found)) > 1 else condition
+            shares |= {(name, workflow): used.count(workflow) / len(used) for workflow in WORKFLOWS}
+    return heatmap(shares, label="share of questions") if shares else None
 
 
 def _by_threshold(results: Results) -> dict[tuple[str, str, float], float]:
@@ -174,6 +213,8 @@ def _tasks(keys: Any) -> list[str]:
 FIGURES: dict[str, tuple[str, Callable[[Results], Figure | None]]] = {
     "success": ("Success on fresh seeds.", success),
     "curves": ("The search's own estimate of its best return. A marker is an accepted edit.", curves),
+    "learning": ("The reward of the policy's training batches, and their running mean.", learning),
+    "workflows": ("The workflows that each program chose for the test questions.", workflows),
     "threshold_curve": ("Success against the acceptance threshold.", threshold_curve),
     "threshold_heatmap": ("Success for each acceptance threshold.", threshold_heatmap),
     "pareto": ("Success against tokens, reused ones included. The line is the Pareto front.", pareto),

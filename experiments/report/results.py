@@ -94,7 +94,8 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
         }
         start, final = (played.get(run.data.tags.get(tag)) for tag in ("rapoa.program", "rapoa.result"))
         if final and episodes[final.info.run_id]:
-            taken |= {each.info.run_id for each in (start, final) if each}
+            unnamed = start and start.data.tags.get("rapoa.label") == "start"  # under another label it is a result too
+            taken |= {final.info.run_id, *([start.info.run_id] if start and unnamed else [])}
             result = _result(final, episodes[final.info.run_id])
             result.search = Search(_name(run), run.data.params, run.data.metrics, story["curve"], story["candidates"])
             result.start = episodes[start.info.run_id] if start else []
@@ -116,10 +117,10 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
 def _result(run: Any, episodes: list[Episode]) -> Result:
     tags, params = run.data.tags, run.data.params
     model = " + ".join(sorted({value for name, value in params.items() if name.endswith("_model")}))
-    condition = tags.get("rapoa.condition") or (
-        _name(run) if tags.get("rapoa.label") in ("start", "result", "agent") else run.info.run_name
-    )
-    return Result(tags.get("rapoa.group", ""), condition, _task(run), model, episodes, run.data.metrics)
+    group, condition = tags.get("rapoa.group", ""), tags.get("rapoa.condition") or _name(run)
+    if (label := tags.get("rapoa.label", "agent")) not in ("start", "result", "agent"):  # one of several in its folder
+        group, condition = group or _name(run), label
+    return Result(group, condition, _task(run), model, episodes, run.data.metrics)
 
 
 def _tell_apart(results: Sequence[Result]) -> None:

@@ -108,7 +108,7 @@ def test_the_checker_finds_shared_state(own):
 
 def test_free_text_own_prompts_and_a_finite_set_of_episodes(rapoa, serve, own):
     env = own(
-        "actions, size, step_cap, prompts = (), 8, 1, {'actor': 'You whistle a tune, and then you say what comes to mind.'}"
+        "actions, size, step_cap, prompts = (), 8, 1, {'actor': 'You whistle a tune, and then you speak your mind.'}"
     )
     server = serve(lambda body: completion("PLAN: none\nACTION: done"))
     code, result, _ = rapoa("optimize", "--env", env, "--api-base", server.url, "--cycles", 0, "--json")

@@ -50,7 +50,8 @@ def test_acons_own_yaml_loads_with_its_templates_and_its_adapter(acon, server):
     Path("prompts").mkdir()
     Path("prompts/mine.jinja").write_text("\ufeffMine: {{ task }} {{ prev_summary }}\r\n{{history}}", encoding="utf-8")
     Path("theirs.yaml").write_text(
-        'type: "history"\nmodel: maker/base\nlora_name: small=adapters/history\ntemperature: 0.5\ncompressor_type: full\n'
+        'type: "history"\nmodel: maker/base\nlora_name: small=adapters/history\ntemperature: 0.5\n'
+        "compressor_type: full\n"
         "prompts:\n  prompt_system: system_prompt\n  prompt_history_user: mine\nhistory_prompt_dir: prompts\n"
         "history_summarization_threshold: 100\npreserve_last_k_turns: 1\nhistory_version: 1\n"
     )

@@ -25,7 +25,7 @@ def using(script=forgetting.reply):
 @pytest.mark.parametrize("kind", ["history", "observation"])
 def test_the_naive_guideline_forgets_and_the_learned_one_keeps_the_fact_in_fewer_tokens(kind):
     with using():
-        optimizer = ACON(episode_return, tasks=16, seed=1)
+        optimizer = ACON(episode_return, tasks=16)
         before, after = (
             evaluate(each, FRESH, episode_return).figures
             for each in (naive(kind), optimizer.compile(naive(kind), trainset=TRAIN))

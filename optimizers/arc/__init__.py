@@ -1,0 +1,118 @@
+"""ARC: learns which workflow, tools, budgets and atoms each question deserves."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from ...metrics import shaped_reward
+from ...programs import BudgetSpent, Usage, encoders
+from ...programs.arc import Workflow
+from ...programs.arc.program import policy_type
+from ...programs.calls import digest
+from ..candidates import prompts_of
+from ..caps import capped
+from ..events import Best, CycleBegan, Finished, Noted, Started, emit
+from ..rollouts import Metric, Rollouts
+from ..settings import ADJUSTABLE, Settings
+from .atoms import built_in_atoms, generated_atoms
+from .settings import EPISODES, ArcSettings
+
+
+class ARC(Teleprompter):
+    """Compiles a `Workflow` into one with a policy, or trains its policy further. The metric scores from 0 to 1.
+
+    `settings` are the fields of `ArcSettings`. Afterwards `curve` holds each batch's mean reward.
+    """
+
+    def __init__(self, metric: Metric, *, atom_lm: dspy.BaseLM | None = None, **settings: Any) -> None:
+        super().__init__()
+        self.metric, self.lm, self.settings = metric, atom_lm, ArcSettings.checked(settings)
+        self.usage, self.played, self.tokens = Usage(), 0, 0
+        self.curve: list[float] = []
+        self.policy: Any = None  # as far as it is trained
+
+    def compile(self, student: Workflow, *, trainset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        settings, budget = self.settings, self.settings.max_episodes or EPISODES
+        if not isinstance(student, Workflow) or not trainset:
+            raise ValueError("ARC compiles a rapoa.programs.Workflow, and needs training examples.")
+        if student.policy and "embedder" in settings.model_fields_set and student.policy.embedder != settings.embedder:
+            raise ValueError(
+                f"The policy is from another embedder: {student.policy.embedder}, not {settings.embedder}."
+            )
+        policy_type()
+        student.tools.check()
+        from .learning import Learner
+
+        rollouts = Rollouts.under(
+            settings.model_copy(update={"max_episodes": budget}), student, self.metric, trainset, settings.batch_size
+        )
+        compiled, start, self.usage, self.curve = student.deepcopy(), prompts_of(student), rollouts.usage, []
+        own = {*ArcSettings.model_fields} - {*Settings.model_fields} | {"seed", "reuse"}
+        about = (
+            rollouts.describe(trainset)
+            | settings.model_dump(include=own)
+            | {"optimizer": "arc", "max_episodes": budget}
+        )
+        key = digest(rollouts.key, about | dict.fromkeys(ADJUSTABLE), start, trainset[0].toDict())
+        questions = [example.question for example in trainset]
+        encoders.embedder(compiled.policy.embedder if compiled.policy else settings.embedder)
+        with capped(settings, [*rollouts.models.values(), self.lm]):
+            emit(Started("optimize", key, about, rollouts.program, start, budget, usage=self.usage))
+            before, learner = rollouts.tokens_at(key), None
+            try:
+                with rollouts:
+                    atoms = [] if compiled.policy else self._atoms(rollouts, trainset)
+                    learner = Learner(compiled.policy, settings, atoms, questions, student.tools.bits)
+                    self.policy = learner.policy
+                    for number, batch in enumerate(self._batches(trainset, budget)):
+                        self._learn(number, batch, learner, rollouts, start)
+            except BudgetSpent as reason:
+                if learner is None:
+                    raise
+                emit(Noted(f"{reason} The training ends with the policy so far."))
+        assert learner
+        compiled.policy, compiled._compiled = learner.finish(), True
+        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
+        emit(Finished(start, {"episodes": self.played, "tokens": self.tokens}, self.usage, compiled))
+        return compiled
+
+    def _atoms(self, rollouts: Rollouts, trainset: Sequence[dspy.Example]) -> list[list[str]]:
+        if self.settings.atoms == "generated":
+            return generated_atoms(rollouts, trainset, self.lm, self.settings.seed)
+        return [each * (self.settings.atoms == "built-in") for each in built_in_atoms()]
+
+    def _batches(self, trainset: Sequence[dspy.Example], budget: int) -> Iterator[list[dspy.Example]]:
+        """Every example comes once before any comes again."""
+        rng, size = random.Random(self.settings.seed), self.settings.batch_size
+        order = [each for _ in range(math.ceil(budget / len(trainset))) for each in rng.sample(trainset, len(trainset))]
+        return (order[at : min(at + size, budget)] for at in range(0, budget, size))
+
+    def _learn(
+        self, number: int, batch: list[dspy.Example], learner: Any, rollouts: Rollouts, prompts: dict[str, str]
+    ) -> None:
+        emit(CycleBegan(number + 1))
+        draws = [learner.draw(example.question) for example in batch]
+        # With its number, an episode that repeats another still gets votes of its own.
+        played = rollouts.play(
+            prompts,
+            (
+                example.copy(configuration=draw[0], episode=rollouts.played).with_inputs(
+                    *example.inputs(), "configuration"
+                )
+                for example, draw in zip(batch, draws, strict=True)
+            ),
+        )
+        rewards = [
+            shaped_reward(
+                rollout.score, rollout.prediction, draw[0].atoms, self.settings.tool_bonus, self.settings.reward_scale
+            )
+            for rollout, draw in zip(played, draws, strict=True)
+        ]
+        learner.update(draws, rewards, [rollout.score >= 1 for rollout in played])
+        self.curve.append(fmean(rewards))
+        emit(Best(prompts, self.curve[-1]))

@@ -1,0 +1,106 @@
+"""Searches for one configuration that serves all questions. They choose on validation examples, by ARC's reward."""
+
+import itertools
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, Literal
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from ...metrics import shaped_reward
+from ...programs import Usage
+from ...programs.arc import WORKFLOWS, Configuration, Workflow
+from ...programs.arc.configuration import HEADS, ROLES, ignored, stages
+from ...programs.calls import digest
+from ..candidates import prompts_of
+from ..caps import capped
+from ..events import Finished, Started, emit
+from ..rollouts import Metric, Rollouts
+from .atoms import built_in_atoms
+from .settings import EPISODES, ArcSettings
+
+Method = Literal["best-fixed", "grid", "greedy"]
+
+
+class ConfigurationSearch(Teleprompter):
+    """`best-fixed` tries each workflow, `grid` also three budgets with and without tools, and `greedy` settles one
+    head after another and then an atom for each role. Each plays as many examples as the budget allows."""
+
+    def __init__(self, method: Method, metric: Metric, **settings: Any) -> None:
+        super().__init__()
+        self.method, self.metric, self.settings = method, metric, ArcSettings.checked(settings)
+        self.budget, self.usage, self.played, self.tokens = self.settings.max_episodes or EPISODES, Usage(), 0, 0
+
+    def trials(self, tools: int) -> int:
+        """The most configurations that it plays. The budget must give each of them an example."""
+        greedy = sum(len(_values(head, tools)) for head in HEADS) + sum(map(len, built_in_atoms()))
+        count = greedy if self.method == "greedy" else len(self._listed(tools))
+        if self.budget < count:
+            raise ValueError(f"{self.method} needs {count} episodes or more, and has {self.budget}.")
+        return count
+
+    def compile(self, student: Workflow, *, trainset: Any = None, valset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        settings, tools, start = (
+            self.settings.model_copy(update={"max_episodes": self.budget}),
+            student.tools.bits,
+            prompts_of(student),
+        )
+        examples = valset[: self.budget // self.trials(tools)]
+        rollouts, rewards = Rollouts.under(settings, student, self.metric, examples, 32), {}
+
+        def best(configurations: Sequence[Configuration]) -> Configuration:
+            jobs = {
+                each: [
+                    rollouts.start(start, e.copy(configuration=each).with_inputs(*e.inputs(), "configuration"))
+                    for e in examples
+                ]
+                for each in dict.fromkeys(configurations)
+                if each not in rewards
+            }
+            for each, own in jobs.items():
+                played = [job.future.result() for job in own]
+                rewards[each] = fmean(
+                    shaped_reward(r.score, r.prediction, each.atoms, settings.tool_bonus) for r in played
+                )
+            return max(configurations, key=rewards.__getitem__)
+
+        about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
+        key, self.usage = digest(rollouts.key, about, start, examples[0].toDict()), rollouts.usage
+        with capped(settings, rollouts.models.values()), rollouts:
+            emit(
+                Started(
+                    "optimize",
+                    key,
+                    about,
+                    rollouts.program,
+                    start,
+                    self.trials(tools) * len(examples),
+                    usage=self.usage,
+                )
+            )
+            before, chosen = rollouts.tokens_at(key), best(self._listed(tools))
+            for head in list(HEADS)[1:] if self.method == "greedy" else ():
+                if head not in ignored(chosen.workflow):
+                    chosen = best([chosen, *(chosen._replace(**{head: value}) for value in _values(head, tools))])
+            for role in stages(chosen.workflow) if self.method == "greedy" else ():
+                sets = (
+                    tuple((atom,) if at == role else chosen.atoms[at] for at in range(len(ROLES)))
+                    for atom in built_in_atoms()[role]
+                )
+                chosen = best([chosen, *(chosen._replace(atoms=each) for each in sets)])
+        compiled = student.deepcopy()
+        compiled.configuration, compiled.policy, compiled._compiled = chosen, None, True
+        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
+        emit(Finished(start, {"episodes": self.played, "tokens": self.tokens}, self.usage, compiled))
+        return compiled
+
+    def _listed(self, tools: int) -> list[Configuration]:
+        if self.method != "grid":
+            return [Configuration(workflow) for workflow in range(len(WORKFLOWS))]
+        points = itertools.product(range(len(WORKFLOWS)), sorted({0, tools}), range(3))
+        return [Configuration(workflow, bits, size, 0, size, size) for workflow, bits, size in points]
+
+
+def _values(head: str, tools: int) -> list[int]:
+    return [value for value in range(HEADS[head]) if not (head.endswith("tools") and value & ~tools)]
