@@ -20,11 +20,17 @@ def is_adapter(model: str) -> bool:
 
 
 def base_of(adapter: Path, expected: str | None = None) -> str:
+    """Empty if the adapter names none. A folder's name does not say which model it holds, so only ids are compared."""
     try:
-        base = str(json.loads((adapter / CONFIG).read_bytes())["base_model_name_or_path"])
-    except (OSError, ValueError, LookupError, TypeError):
-        raise ValueError(f"{adapter} is not a LoRA adapter: it needs an {CONFIG} that names its base model.") from None
-    if expected and Path(expected).name.lower() != Path(base).name.lower():
+        base = str(json.loads((adapter / CONFIG).read_bytes()).get("base_model_name_or_path") or "")
+    except (OSError, ValueError, AttributeError):
+        raise ValueError(f"{adapter} is not a LoRA adapter: it needs an {CONFIG}.") from None
+    ids = [
+        Path(name).name.lower()
+        for name in (base, expected)
+        if name and not name.startswith("/") and not Path(name).is_dir()
+    ]
+    if len(set(ids)) > 1:
         raise ValueError(f"{adapter} is an adapter for another base: it was trained on {base}, not {expected}.")
     return base
 

@@ -47,7 +47,7 @@ def is_right(reply: str, gold: str, kind: str | None = None, options: Sequence[s
     if kind != "text" and (value := as_number(gold)) is not None:
         found = _number(text, marked)
         return found is not None and abs(found - value) <= (0 if kind in ("integer", "gaia") else TOLERANCE)
-    return SAME.get(kind or "", _same_text)(LEAD.sub("", text), gold) or _same_text(text, gold)
+    return any(SAME.get(kind or "", _same_text)(each, gold) for each in (LEAD.sub("", text), text))
 
 
 def final_answer(reply: str) -> tuple[str, bool]:
@@ -130,10 +130,11 @@ def _same_spans(text: str, gold: str) -> bool:
 
 def _option(text: str, options: Sequence[str], text_first: bool = False) -> int | None:
     """An option's letter, its text, or both if they agree."""
-    text = LEAD.sub("", text.strip())
-    by_text = next((at for at, each in enumerate(options) if each.strip() == text), None)
-    if by_text is None:
-        by_text = next((at for at, each in enumerate(options) if _words(each) == _words(text)), None)
+    text = text if _words(text) in map(_words, options) else LEAD.sub("", text.strip())
+    by_text = next((at for at, each in enumerate(options) if _plain(each).split() == _plain(text).split()), None)
+    if by_text is None:  # options that differ only in their symbols cannot be told apart by their words
+        alike = [at for at, each in enumerate(options) if _words(each) == _words(text)]
+        by_text = alike[0] if len(alike) == 1 else None
     found = re.fullmatch(r"(?is)(?:option |choice )?[(\[]?([a-z])(?:[)\].:,]+\s*|\s+[-(]\s*|$)(.*)", text)
     if (
         not found

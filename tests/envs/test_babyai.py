@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 from gymnasium.utils.env_checker import check_env
-from rapoa.envs import ENVS, episodes, make, random_return, solver_return
+from rapoa.envs import episodes, make, random_return, solver_return
 
 RECORDED = Path(__file__).parents[3] / "shared/data/babyai/episodes.jsonl"
-TASKS = [name.split("/")[1] for name in ENVS]
+TASKS = ["goto", "pickup", "open", "putnext", "pick_up_seq_go_to"]
+ENVS = [f"babyai/{task}" for task in TASKS]
 
 
 def digest(texts):

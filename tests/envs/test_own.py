@@ -56,7 +56,9 @@ def test_the_example_is_optimized_saved_and_replayed(rapoa, serve, own):
 
     shared = ("--env", "guessing:Guess", "--api-base", serve(answer).url, "--seeds", "1-3", "--json")
     agent = ("--agent", "guessing:Guesser")
-    code, result, _ = rapoa("optimize", *shared, *agent, "--max-episodes", 16, "--set", "threshold=-inf")
+    code, result, _ = rapoa(
+        "optimize", *shared, *agent, "--protocol", "paper", "--cycles", 1, "--set", "threshold=-inf"
+    )
     assert code == 0 and result["accepted"] and result["solver"] is None and {"narrow", "choose"} < set(result["roles"])
     code, _, errors = rapoa("evaluate", *shared, "--program", result["program"])
     assert code == 2 and "--agent" in errors

@@ -126,5 +126,5 @@ def test_the_shipped_campaigns_have_the_papers_sizes(rapoa):
     jobs = {"spa_guided": 25, "spa_plain": 25, "balrog": 60, "threshold_sweep": 40, "baselines": 30}
     assert set(jobs) <= set(shipped())
     for name, count in jobs.items():
-        estimate = rapoa("campaign", name, "--dry-run", "--cycles", 0, "--set", "pool_size=0", "--json")[1]
-        assert estimate["episodes"] == count * 120 * (1 if name == "baselines" else 2)
+        estimate = rapoa("campaign", name, "--dry-run", "--cycles", 0, "--json")[1]
+        assert estimate["episodes"] == count * (120 if name == "baselines" else 20 + 2 * 120)

@@ -30,7 +30,8 @@ def test_the_naive_guideline_forgets_and_the_learned_one_keeps_the_fact_in_fewer
             evaluate(each, FRESH, episode_return).figures
             for each in (naive(kind), optimizer.compile(naive(kind), trainset=TRAIN))
         )
-    assert before["success_rate"] < 0.8 and after["success_rate"] == 1 and after["peak_tokens"] < before["peak_tokens"]
+    assert before["success_rate"] < 0.8 and after["success_rate"] == 1
+    assert after["agent_tokens"] + after["compressor_tokens"] < before["agent_tokens"] + before["compressor_tokens"]
     assert [each.notes["kind"] for each in optimizer.lineage if each.verdict == "accepted"] == ["ut", "co"]
 
 

@@ -17,6 +17,11 @@ from rapoa.programs import SPA, Outage, load_agent
 TRAIN = episodes("babyai/goto", range(42, 102))
 
 
+def varied(_, prediction):
+    """Most short episodes return 0, which gives a rival nothing to ask about."""
+    return sum(len(step.summary) for step in prediction.trajectory.steps) / 200
+
+
 def compiled(name, budget, metric=episode_return, **settings):
     events, rival = [], Rival(name, metric, max_episodes=budget, **settings)
     with listening(events.append):
@@ -27,7 +32,7 @@ def compiled(name, budget, metric=episode_return, **settings):
 @pytest.mark.parametrize("name", RIVALS)
 def test_a_rival_keeps_to_its_budget_whatever_the_threads_and_returns_a_plain_agent(model, name):
     requests = model()
-    (result, rival, played), (other, _, same) = (compiled(name, 30, num_threads=threads) for threads in (1, 8))
+    (result, rival, played), (other, _, same) = (compiled(name, 30, varied, num_threads=threads) for threads in (1, 8))
     assert 0 < rival.played == len(played) == len({rollout.key for rollout in played}) <= 30
     assert {rollout.key for rollout in played} == {rollout.key for rollout in same}
     assert type(result) is SPA and result.dump_state() == other.dump_state()

@@ -111,7 +111,7 @@ def test_a_program_from_a_newer_release_or_another_agent_is_refused():
     with pytest.raises(ValueError, match="robust-cot"):
         SPA().load("agent.json")
     state = json.loads(Path("agent.json").read_text())
-    state["rapoa"]["format"] += 1
+    state["rapoa"]["format"] = 3
     Path("agent.json").write_text(json.dumps(state))
     with pytest.raises(ValueError, match="newer release"):
         load_agent("agent.json")
