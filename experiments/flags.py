@@ -49,7 +49,7 @@ def _models(add: Add) -> None:
 
 def _game(add: Add) -> None:
     add("--env", help="a task such as crafter/default, or my_module:factory (default: babyai/goto)")
-    add("--agent", help="spa (default), robust-cot, code, or my_module:Class")
+    add("--agent", help="spa (default), robust-cot, chat, code, or my_module:Class")
     add("--prompts", help="the starting prompts: plain (default) or guided")
 
 

@@ -3,8 +3,8 @@
 from .adapter import LeanAdapter
 from .agent import Agent
 from .arc import Tools, Workflow, load_workflow
-from .code_agent import CodeAgent
 from .compression import Compression, compressed
+from .conversation import Chat, CodeAgent
 from .failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
 from .records import Step, Trajectory, Usage
 from .robust_cot import RobustCoT
@@ -16,6 +16,7 @@ __all__ = [
     "SPA",
     "Agent",
     "BudgetSpent",
+    "Chat",
     "CodeAgent",
     "Compression",
     "EnvironmentFailed",

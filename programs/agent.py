@@ -23,7 +23,7 @@ from .starting import prompt_for
 FORMAT = 2  # of the "rapoa" entry in a saved program; one without compression is still written as 1
 GIVE_UP = "done"
 LONGEST_MEMO = 64  # steps of history; with more, no situation comes again
-SHIPPED = ("descriptor", "actor", "player")  # the predictors that have starting prompts
+SHIPPED = ("descriptor", "actor", "player", "chooser")  # the predictors that have starting prompts
 STUCK = 5  # times that one move is made in one place, beyond what the agent can remember, before a short look ends
 
 

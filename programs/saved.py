@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from .agent import Agent
-from .code_agent import CodeAgent
 from .compression import Compression
+from .conversation import Chat, CodeAgent
 from .robust_cot import RobustCoT
 from .spa import SPA
 
-AGENTS = {agent.name: agent for agent in (SPA, RobustCoT, CodeAgent)}
+AGENTS = {agent.name: agent for agent in (SPA, RobustCoT, Chat, CodeAgent)}
 MAX_BYTES = 20_000_000
 
 

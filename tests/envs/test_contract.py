@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from rapoa.envs import ENVS, check_env, make, registry
 from rapoa.envs.reference import random_play, solver_play
-from rapoa.programs import SPA, RobustCoT
+from rapoa.programs import SPA, Chat, RobustCoT
 from rapoa.programs.starting import rules_for
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -60,7 +60,7 @@ def test_the_contract(name):
         for text in ("", "save", "\x00 <b>\n漢" * 99):
             assert env.step(text)[0] in env.observation_space
         assert len(rules_for(env)) > 50 and env.step_cap
-    for kind in (SPA, RobustCoT):
+    for kind in (SPA, RobustCoT, Chat):
         plain, guided = (
             [p.signature.instructions for p in kind(style).for_env(name).predictors()] for style in ("plain", "guided")
         )

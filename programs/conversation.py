@@ -1,4 +1,4 @@
-"""An agent that acts by writing Python, in one growing conversation."""
+"""Agents whose episode is one growing conversation, which a server can cache whole."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,17 @@ from typing import Any
 
 import dspy
 
-from ..prompts import load
+from ..prompts import load, starting_prompt
 from .adapter import Form, LeanAdapter
 from .agent import Agent
 from .compression import EVERYTHING
 from .records import Step
+
+
+class Choose(dspy.Signature):
+    history: dspy.History = dspy.InputField()
+    message: str = dspy.InputField()
+    action: str = dspy.OutputField(desc="one action")
 
 
 class Write(dspy.Signature):
@@ -20,11 +26,13 @@ class Write(dspy.Signature):
     action: str = dspy.OutputField(desc="your code")
 
 
-class FenceAdapter(LeanAdapter):
-    """Free reasoning, then one fenced block of code."""
-
+class BareAdapter(LeanAdapter):
     def question(self, signature: Any, values: Mapping[str, Any]) -> str:
         return str(values.get("message") or "")
+
+
+class FenceAdapter(BareAdapter):
+    """Free reasoning, then one fenced block of code."""
 
     def reply(self, signature: Any, values: Mapping[str, Any]) -> str:
         return f"{values.get('reasoning', '')}\n```python\n{values.get('action', '')}\n```".lstrip()
@@ -41,8 +49,22 @@ class FenceAdapter(LeanAdapter):
         }
 
 
+class Chat(Agent):
+    """Its first message holds the mission, and each later one an observation. It replies with an action alone."""
+
+    name = "chat"
+    adapter = BareAdapter
+
+    def __init__(self, prompts: str = "plain", *, history: int = EVERYTHING, max_steps: int | None = None) -> None:
+        super().__init__(history, max_steps)
+        self.chooser = dspy.Predict(Choose.with_instructions(starting_prompt("babyai", prompts, "chooser")))
+
+    def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
+        return {"action": self.chooser(**_conversation(mission, seen, past, self.window)).action}
+
+
 class CodeAgent(Agent):
-    """Its first message holds the mission. Each later one is what its last block printed."""
+    """As `Chat`, but it reasons and then writes Python, and is shown what that printed."""
 
     name = "code"
     adapter = FenceAdapter
@@ -54,11 +76,13 @@ class CodeAgent(Agent):
         self.coder = dspy.Predict(Write.with_instructions("\n\n".join(instructions)))
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
-        shown = past[max(len(past) - self.window, 0) :]
-        first, *rest = [*(step.scene for step in shown), seen.scene]
-        *asked, message = [f"{mission}\n\n{first}".strip(), *(text or "(no output)" for text in rest)]
-        turns = [
-            {"message": text, "reasoning": s.plan, "action": s.action} for text, s in zip(asked, shown, strict=True)
-        ]
-        reply = self.coder(history=dspy.History(messages=turns), message=message)
+        reply = self.coder(**_conversation(mission, seen, past, self.window))
         return {"plan": reply.reasoning, "action": reply.action}
+
+
+def _conversation(mission: str, seen: Step, past: Sequence[Step], window: int) -> dict[str, Any]:
+    shown = past[max(len(past) - window, 0) :]
+    first, *rest = [*(step.scene for step in shown), seen.scene]
+    *asked, message = [f"{mission}\n\n{first}".strip(), *(text or "(no output)" for text in rest)]
+    turns = [{"message": text, "reasoning": s.plan, "action": s.action} for text, s in zip(asked, shown, strict=True)]
+    return {"history": dspy.History(messages=turns), "message": message}
