@@ -27,11 +27,10 @@ def main(*more: str) -> None:
             abs(t["value"] - run["after"]["mean_return"]) < 1e-9
             for t, (run, _) in zip(sweep["trials"], alone, strict=True)
         )
+        print(f"separate: {calls:,} calls; sweep: {sweep['usage']['calls']:,}, {sweep['usage']['calls'] / calls:.0%}")
         print(
-            f"separate: {calls:,} calls; sweep: {sweep['usage']['calls']:,} calls, {sweep['usage']['calls'] / calls:.0%}"
-        )
-        print(
-            f"time: {seconds / sum(each for _, each in alone):.0%}; same results: {same}; different programs: {len(set(programs))}"
+            f"time: {seconds / sum(each for _, each in alone):.0%};",
+            f"same results: {same}; different programs: {len(set(programs))}",
         )
 
 

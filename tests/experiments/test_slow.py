@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -132,12 +133,35 @@ def test_the_readme_example_runs_as_written(serve):
     assert json.loads(Path("putnext.json").read_text())["rapoa"]["agent"] == "spa" and len(server.bodies) > 1000
 
 
-def test_the_ui_serves_the_runs(serve, logged, free_port):
-    finished("evaluate", "--api-base", serve().url, "--seeds", "500")
-    port, (run,) = free_port, logged()[1]
-    with started("ui", "--port", port) as ui:
-        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), ui)
-        assert answers(f"http://127.0.0.1:{port}/get-artifact?path=episodes.json&run_uuid={run.info.run_id}")
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(serve, logged, free_port):
+    from playwright.sync_api import expect, sync_playwright
+
+    job = ("optimize", "smoke", "--cycles", 1, "--seeds", "500", "--set", "threshold=-inf", "--set", "max_steps=3")
+    finished(*job, "--api-base", serve().url, "--out", "tour")
+    url, experiment = f"http://127.0.0.1:{free_port}", logged()[1][0].info.experiment_id
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with started("ui", "--port", free_port) as ui, sync_playwright() as playwright:
+        wait_for(lambda: answers(f"{url}/health"), ui)
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        page.set_viewport_size({"width": 1600, "height": 1000})
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        page.set_default_timeout(60_000)
+        expect.set_options(timeout=60_000)
+        page.goto(f"{url}/#/experiments/{experiment}/runs")
+        try:
+            page.get_by_role("link", name="tour", exact=True).click()
+            page.get_by_role("link", name="candidate 1").first.click()
+            expect(page.get_by_text("accepted").first).to_be_visible()
+            page.get_by_role("tab", name="Artifacts").click()
+            page.get_by_text("diff.txt").first.click()
+            expect(page.get_by_text(", note").first).to_be_visible()
+            page.get_by_role("tab", name="Traces").click()
+            page.get_by_text("tr-").first.click()
+            expect(page.get_by_text("step 1", exact=True).first).to_be_visible()
+            expect(page.get_by_text("Reach the target.").first).to_be_visible()
+        finally:
+            page.screenshot(path="last.png")  # to see where a failure was
 
 
 def test_the_wheel_holds_every_source_and_data_file(tmp_path):
