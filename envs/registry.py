@@ -26,7 +26,7 @@ ENVS = {
     for game in (BabyAI, Crafter, TextWorld, MiniHack, NetHack, Vault)
     for task in game.tasks
 }
-_FOLDED = {name.lower(): entry for name, entry in ENVS.items()}
+_FOLDED: dict[str, Any] = {name.lower(): entry for name, entry in ENVS.items()}
 
 
 def make(name: str, **options: Any) -> TextEnv:
@@ -37,6 +37,7 @@ def make(name: str, **options: Any) -> TextEnv:
     path, _, query = name.partition("?")
     path = path.strip()
     options = {key: _typed(value) for key, value in parse_qsl(query, keep_blank_values=True)} | options
+    factory: Any
     factory, *task = _FOLDED.get(path.lower()) or _foreign(path)
     try:
         inspect.signature(factory).bind(*task, **options)

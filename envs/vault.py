@@ -36,7 +36,6 @@ class Vault(TextEnv):
         return self._observe(), {}
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        """Before the vault there is nothing to pull, and every action walks on."""
         if self._room == self.step_cap:
             won = action == f"pull {self._lever}"
             return self._said("The vault opens." if won else "The vault stays shut."), float(won), True, False, {}
@@ -47,12 +46,14 @@ class Vault(TextEnv):
         return f"pull {self._lever}" if self._room == self.step_cap else "walk on"
 
     def _observe(self) -> Observation:
-        rng = self._rng
-        if self._room == self.step_cap:
+        rng, arrived = self._rng, self._room == self.step_cap
+        self.actions = Vault.actions[1:] if arrived else Vault.actions[:1]  # before the vault, one can only walk on
+        self.default_action = self.actions[0]
+        if arrived:
             return self._said("You stand before the vault and its six levers. The way ends here: pull one.")
         sights = [f"There is {thing} {rng.choice(PLACES)}, {rng.choice(STATES)}." for thing in rng.sample(THINGS, 3)]
         if self._room == self._told:
-            sights.insert(rng.randint(1, 2), f'A scrap of paper reads: "the {self._lever} one".')
+            sights.insert(rng.randint(1, 2), f'A scrap of paper reads: "pull the {self._lever} lever".')
         return self._said(f"Room {self._room} is a {rng.choice(ROOMS)}. {' '.join(sights)} A door leads on.")
 
     def _said(self, text: str) -> Observation:

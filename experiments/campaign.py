@@ -76,7 +76,7 @@ def _transfers(sources: list[Task], envs: list[str], plan: dict[str, Any]) -> li
         models = TypeAdapter(list[dict[str, Any] | str]).validate_python(plan.get("transfer_models", []))
     except ValidationError:
         raise ValueError("transfer is true or false, and transfer_models is a list of ids or of settings.") from None
-    changes = [(env, {"env": env}) for env in envs if across_tasks]
+    changes: list[tuple[str, dict[str, Any]]] = [(env, {"env": env}) for env in envs if across_tasks]
     for index, model in enumerate(models, 1):
         settings = {"model": model} if isinstance(model, str) else {"model": None} | settings_of(model)
         changes.append((f"model-{index}", settings | {"roles": {}}))

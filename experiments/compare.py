@@ -18,7 +18,7 @@ BUDGET = 640
 
 def run(flags: dict[str, Any]) -> Result:
     dry_run, batch_flags = flags.pop("dry_run"), {name: flags.pop(name, None) for name in ("ray", "jobs")}
-    values = {"max_episodes": BUDGET} | load_values(flags)
+    values: dict[str, Any] = {"max_episodes": BUDGET} | load_values(flags)
     if "dataset" in values:
         if dry_run or any(batch_flags.values()):
             raise ValueError("A comparison on a data set takes no --dry-run, --jobs or --ray.")
@@ -50,7 +50,7 @@ def run(flags: dict[str, Any]) -> Result:
 
     first = next(outcome for outcome in outcomes if "error" not in outcome)
     start = _scores([first["before"]])
-    rows: list[list[object]] = [
+    rows: list[Any] = [
         [
             each["optimizer"],
             each["episodes_played"],

@@ -63,8 +63,10 @@ def estimate(job: Job) -> dict[str, Any]:
 
 def estimate_of(jobs: Sequence[dict[str, Any]], at_once: int = 1) -> Result:
     priced = all(job["cost"] is not None for job in jobs)
-    data = {name: sum(job[name] for job in jobs) if priced or name != "cost" else None for name in jobs[0]}
-    data["minutes"] = (data["minutes"] or 0) / min(at_once, len(jobs))
+    data: dict[str, Any] = {
+        name: sum(job[name] for job in jobs) if priced or name != "cost" else None for name in jobs[0]
+    }
+    data["minutes"] = data["minutes"] / min(at_once, len(jobs))
     rows: list[list[object]] = [[name.replace("_", " "), f"{data[name]:,}"] for name in list(data)[:4]]
     rows.append(["US dollars", f"{data['cost']:,.2f}" if priced else "no price is known"])
     rows.append(["minutes, at 1 s a call", f"{data['minutes']:,.0f}"])

@@ -38,7 +38,7 @@ def parse_space(searched: Mapping[str, Any]) -> Space:
                 ends = [0, 0]
             if not -math.inf < ends[0] < ends[1] < math.inf:
                 raise ValueError(f"{name}={values} is not a rising range of numbers, such as 0..0.2.")
-            space[name] = IntDistribution(*map(int, ends)) if whole else FloatDistribution(*ends)
+            space[name] = IntDistribution(int(ends[0]), int(ends[1])) if whole else FloatDistribution(ends[0], ends[1])
         elif choices := list(dict.fromkeys(parse_value(each) for each in parse_names(values))):
             space[name] = CategoricalDistribution(choices)
         else:

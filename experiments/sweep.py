@@ -53,7 +53,7 @@ def run(flags: dict[str, Any]) -> Result:
                 if "error" not in outcome:  # a failed trial stays open, and goes on when the sweep is resumed
                     study.tell(number, outcome["after"]["mean_return"] if "after" in outcome else None)
         trials = [_describe(each, jobs[0].config, batch) for each in study.ended]
-        best = max((each for each in trials if each["value"] is not None), key=lambda t: t["value"], default=None)
+        best: Any = max((each for each in trials if each["value"] is not None), key=lambda t: t["value"], default=None)
         if best and not batch.failures:
             settings = values | best["settings"] | {"optimizer": "none", "program": best["program"]}
             task = Task(f"best-{best['number']}", settings, {"rapoa.condition": f"best (trial {best['number']})"})

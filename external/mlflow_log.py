@@ -79,8 +79,10 @@ class RunLog:
             case Finished(prompts, figures, usage, program):
                 self._progress()
                 for role, part in usage.roles.items():
-                    figures = figures | {_name(f"{role}_{name}"): count for name, count in part.model_dump().items()}
-                self._metrics(self.id, figures | usage.model_dump(), once=self.resumed)
+                    figures = dict(figures) | {
+                        _name(f"{role}_{name}"): count for name, count in part.model_dump().items()
+                    }
+                self._metrics(self.id, {**figures, **usage.model_dump()}, once=self.resumed)
                 if self.started.kind == "optimize":
                     texts = {f"result/{name}.txt": text for name, text in prompts.items()}
                     self._texts(self.id, texts | {"diff.txt": diff(self.started.prompts, prompts)})

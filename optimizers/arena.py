@@ -46,7 +46,7 @@ class Arena(BaseCallback):
         # Some optimizers show the program's source to their model, and find it by these names.
         source = {name: getattr(kind, name, None) for name in ("__module__", "__qualname__", "__firstlineno__")}
         forward = {"forward": lambda candidate, **inputs: self._forward(candidate, inputs)}
-        program.__class__ = type(kind)(kind.__name__, (kind,), source | forward)
+        program.__class__ = type(kind.__name__, (kind,), source | forward)
         return program
 
     def rollout(self, prediction: dspy.Prediction) -> Rollout:

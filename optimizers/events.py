@@ -1,7 +1,7 @@
 """What an optimizer tells whoever listens. Listeners never influence it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -68,7 +68,7 @@ class Best:
 @dataclass(frozen=True)
 class Finished:
     prompts: Prompts
-    figures: dict[str, float]
+    figures: Mapping[str, float]
     usage: Usage
     program: dspy.Module | None = None  # if more than the prompts has changed
 

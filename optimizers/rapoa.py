@@ -119,7 +119,11 @@ class RAPOA(Teleprompter):
         about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
         fixed = about | dict.fromkeys((*ADJUSTABLE, "examples"))
         key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
-        emit(Started("optimize", key, about, rollouts.program, start, *settings.limits[::-1], usage=self.usage))
+        emit(
+            Started(
+                "optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0], usage=self.usage
+            )
+        )
         return protocol, proposer, key
 
     def _candidates(

@@ -47,9 +47,9 @@ class Contest:
     def score(self, gold: Any, pred: Any, trace: Any = None) -> float:
         return self.arena.rollout(pred).score
 
-    def feedback(self, gold: Any, pred: Any, trace: Any = None, name: Any = None, part: Any = None) -> dspy.Prediction:
+    def feedback(self, *judged: Any, **_: Any) -> Any:
         """The whole episode, where a rival would otherwise see a step of it."""
-        rollout = self.arena.rollout(pred)
+        rollout = self.arena.rollout(judged[1])
         text = write_episode(rollout, "Episode", evidence_chars(self.settings, self.lm), fold=True)
         return dspy.Prediction(score=rollout.score, feedback=text)
 
@@ -116,7 +116,7 @@ def _simba(c: Contest) -> dspy.Module:
             prompt_model=c.lm,
             num_threads=c.threads,
         ).compile(program, trainset=list(itertools.islice(supply, steps * batch)), seed=c.settings.seed + turn)
-        del program.candidate_programs  # they would count as its parts
+        vars(program).pop("candidate_programs")  # they would count as its parts
         c.arena.keep(program)
         if c.arena.rollouts.played == played:
             break

@@ -53,7 +53,7 @@ class Compression(BaseModel, extra="forbid", frozen=True):
 
     def decide(self, agent: "Agent", mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         """The agent's decision on its compressed context, with the record of what it was shown."""
-        before = (past and past[-1].view) or View()
+        before = (past[-1].view if past else None) or View()
         start, summaries, refined = before.start, before.summaries, None
         # Turn n is step n's action with the scene that follows it.
         scenes = [(step.view and step.view.refined) or step.scene for step in past] + [seen.scene]

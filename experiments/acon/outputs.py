@@ -36,7 +36,7 @@ class Outputs:
                     with replacing(self._folder / f"{name}.txt") as file:
                         file.write_text(prompts[name] + "\n", encoding="utf-8", errors="replace")
             case Finished(_, figures) if self._into:
-                write_record(self._into / "experiment_summary.json", FORMAT, figures | {"tasks": sorted(self._tasks)})
+                write_record(self._into / "experiment_summary.json", FORMAT, {**figures, "tasks": sorted(self._tasks)})
 
     def _write(self, into: Path, rollout: Rollout, trajectory: Trajectory) -> None:
         ids = getattr(constants(trajectory.env), "ids", None)

@@ -68,7 +68,7 @@ def compare(values: dict[str, Any]) -> Result:
 
 def _optimizer(name: str, job: ArcJob) -> Any:
     """Refuses a budget that is too small for it."""
-    settings = job.settings | {"max_episodes": job.config.max_episodes or EPISODES}
+    settings: dict[str, Any] = job.settings | {"max_episodes": job.config.max_episodes or EPISODES}
     if name in ("arc", "bandit"):
         policy_type()
         return ARC(answer_correct, **settings | (FLAT if name == "bandit" else {}))

@@ -118,7 +118,7 @@ def main(runs: int = RUNS) -> None:
         program = Workflow()
         for algorithm in ("ppo", "grpo"):
             for preset in ("default", "paper"):
-                settings = {"algorithm": algorithm, "preset": preset}
+                settings: dict[str, Any] = {"algorithm": algorithm, "preset": preset}
                 calls, episodes, reached = zip(
                     *(calls_to_goal(GOAL * best, train, held_out, seed=s, **settings) for s in range(runs)), strict=True
                 )

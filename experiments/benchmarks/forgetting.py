@@ -22,7 +22,7 @@ RUNS = 10
 
 
 def reply(system: str, conversation: str, seed: int | None = None) -> str:
-    clue = re.search(r'"the (\w+) one"', conversation)
+    clue = re.search(r'"pull the (\w+) lever"', conversation)
     if "<|ACTION|>" in system:
         action = f"pull {clue[1] if clue else 'red'}" if "pull one" in conversation else "walk on"
         return f"I go on.\n<|ACTION|>{action}<|END|>"

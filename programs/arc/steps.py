@@ -70,8 +70,8 @@ class Attempt:
             with dspy.context(adapter=StepAdapter(additions, turns)):
                 config = {"max_tokens": limit, "temperature": temperature}
                 reply = getattr(self.program, predictor)(question=self.question, notes=written, config=config).reply
-            request = names and len(turns) < ROUNDS and re.search(rf"(?is)<({'|'.join(names)})>(.*?)</\1>", reply)
-            if not request:
+            request = re.search(rf"(?is)<({'|'.join(names)})>(.*?)</\1>", reply)
+            if not (request and names and len(turns) < ROUNDS):
                 return "\n".join([*(text for turn in turns for text in turn), reply])
             # What follows a request was written without its result.
             turns.append((reply[: request.end()], f"<result>{self._use(request[1].lower(), request[2])}</result>"))

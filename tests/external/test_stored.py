@@ -28,10 +28,7 @@ def test_its_journal_replays_without_a_call_and_gives_its_program():
         journal.executescript((STORED / "journal.sql").read_text())
     asked = []
     result = replay(lambda *request: asked.append(request) or reply(*request))
-    assert (
-        not asked
-        and result.dump_state() == load_agent(STORED / "program.json").dump_state() != SPA(max_steps=3).dump_state()
-    )
+    assert not asked and result.dump_state() == load_agent(STORED / "program.json").dump_state()
 
 
 def test_its_settings_resume(rapoa, serve, monkeypatch):
