@@ -2,11 +2,9 @@
 
 import json
 import logging
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from rich.console import Console, RenderableType
@@ -52,8 +50,7 @@ def hushed() -> Iterator[None]:
     original = bar.__init__
     bar.__init__ = lambda self, *arguments, **options: original(self, *arguments, **options | {"disable": True})
     try:
-        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-            yield
+        yield
     finally:
         bar.__init__ = original
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any, Literal
 
 import dspy
-from dspy.teleprompt import Teleprompter
 from pydantic import Field
 
 from ..metrics import context_figures
@@ -16,9 +15,10 @@ from ..programs import BudgetSpent, Usage
 from ..programs.calls import digest
 from ..programs.compression import compressed
 from ..programs.guidelines import fault_of
+from .base import Optimizer
 from .candidates import Candidate, Prompts, prompts_of, with_prompts
 from .caps import capped
-from .events import Best, CycleBegan, Finished, Judged, Noted, Started, emit
+from .events import Best, CycleBegan, Judged, Noted, emit
 from .guidance import Finding, Guide, events
 from .rollouts import Job, Metric, Rollout, Rollouts
 from .selection import select
@@ -39,7 +39,7 @@ class AconSettings(Settings, frozen=True):
     cost_weight: float = Field(default=0.1, ge=0)  # λ: the success rate that all the context tokens are worth
 
 
-class ACON(Teleprompter):
+class ACON(Optimizer[AconSettings]):
     """Compiles an agent from `rapoa.programs.compressed`. `settings` are the fields of `AconSettings`.
 
     `cycles` counts rounds, and is 1 by default. An episode passes if it is won.
@@ -53,21 +53,16 @@ class ACON(Teleprompter):
         mutator_lm: dspy.BaseLM | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__()
-        self.metric, self.settings = (
-            metric,
-            AconSettings.checked({"cycles": 1} | {k: v for k, v in settings.items() if v is not None}),
-        )
+        given = {name: value for name, value in settings.items() if value is not None}
+        super().__init__(metric, AconSettings.checked({"cycles": 1} | given))
         self.lms = {"analyzer": analyzer_lm or dspy.settings.lm, "mutator": mutator_lm or dspy.settings.lm}
-        self.lineage: list[Candidate] = []
-        self.usage, self.played, self.tokens = Usage(), 0, 0
 
     def compile(self, student: Any, *, trainset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         settings, compression = self.settings, getattr(student, "compression", None)
         if not (compression and compression.compressors):
             raise ValueError("ACON learns guidelines, so the agent needs history or observation compression, or both.")
         rollouts = Rollouts.under(settings, student, self.metric, trainset, 32)
-        self.usage, self.lineage, start = rollouts.usage, [], prompts_of(rollouts.program)
+        self.lineage, start = [], prompts_of(rollouts.program)
         for name in compression.compressors:
             if fault := fault_of(name, start[name]):
                 raise ValueError(f"The guideline of the {name.replace('_', ' ')} cannot be used. {fault}")
@@ -92,25 +87,14 @@ class ACON(Teleprompter):
         )
         key = digest(rollouts.key, about | dict.fromkeys(ADJUSTABLE), start, search.examples[0].toDict())
         with capped(settings, [*rollouts.models.values(), *self.lms.values()]):
-            emit(
-                Started(
-                    "optimize", key, about, rollouts.program, start, min(rollouts.budget, size * each), usage=self.usage
-                )
-            )
-            before = rollouts.tokens_at(key)
+            self._announce(rollouts, key, about, min(rollouts.budget, size * each))
             try:
                 with rollouts:
                     for cycle, (name, stage) in enumerate(plan, 1):
                         search.step(cycle, name, stage)
             except BudgetSpent as reason:
                 emit(Noted(f"{reason} The search ends with the best program so far."))
-        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
-        figures = {"episodes": self.played, "tokens": self.tokens, "candidates": len(self.lineage)}
-        emit(
-            Finished(
-                search.incumbent, figures | {"accepted": sum(c.verdict == "accepted" for c in self.lineage)}, self.usage
-            )
-        )
+        self._conclude(rollouts, search.incumbent)
         compiled = with_prompts(student, search.incumbent)
         compiled._compiled = True
         return compiled

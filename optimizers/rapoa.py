@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dspy
-from dspy.teleprompt import Teleprompter
 
 from ..programs import BudgetSpent, Usage
 from ..programs.calls import digest
+from .base import Optimizer
 from .candidates import Candidate, Prompts, prompts_of, with_prompts
 from .caps import capped
 from .coach import Coach
-from .events import CycleBegan, Finished, Started, emit
+from .events import CycleBegan, emit
 from .evidence import Evidence
 from .paper import Paper
 from .protocol import Protocol
@@ -28,11 +28,11 @@ PARTS = {"paper": (Paper, Reflection), "race": (Race, Coach)}
 SHORTEST = 50  # characters; no edit may cut a prompt down to fewer
 
 
-class RAPOA(Teleprompter):
+class RAPOA(Optimizer[Settings]):
     """Lets a program play, reads what happened, edits its prompts and keeps the edits that raise the metric.
 
     `settings` are the fields of `Settings`: `protocol`, `threshold`, `cycles`, `max_episodes`, `seed`, `num_threads`
-    and more. After `compile`, `lineage` holds every candidate, `played` counts the episodes and `usage` the calls.
+    and more.
     """
 
     def __init__(
@@ -44,11 +44,8 @@ class RAPOA(Teleprompter):
         mutator_lm: dspy.BaseLM | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__()
-        self.metric, self.proposer, self.settings = metric, proposer, Settings.checked(settings)
-        self.lms = {"analyzer": analyzer_lm, "mutator": mutator_lm}
-        self.lineage: list[Candidate] = []
-        self.usage, self.played, self.tokens = Usage(), 0, 0
+        super().__init__(metric, Settings.checked(settings))
+        self.proposer, self.lms = proposer, {"analyzer": analyzer_lm, "mutator": mutator_lm}
 
     def compile(
         self,
@@ -65,8 +62,7 @@ class RAPOA(Teleprompter):
         threads = 20 if self.settings.protocol == "paper" else 2 * race_width(self.settings)
         rollouts = Rollouts.under(self.settings, student, self.metric, trainset, threads)
         with capped(self.settings, [*rollouts.models.values(), *self._helpers.values()]):
-            protocol, propose, key = self._begin(rollouts, list(trainset), list(valset or ()))
-            before = rollouts.tokens_at(key)
+            protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
             try:
                 with rollouts:
                     for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
@@ -80,15 +76,7 @@ class RAPOA(Teleprompter):
             except BudgetSpent as reason:
                 prompts = protocol.break_off(str(reason))
 
-        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
-        accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
-        figures = {
-            "episodes": self.played,
-            "tokens": self.tokens,
-            "candidates": len(self.lineage),
-            "accepted": accepted,
-        }
-        emit(Finished(prompts, protocol.figures | figures, self.usage))
+        self._conclude(rollouts, prompts, protocol.figures)
         compiled = with_prompts(student, prompts)
         compiled._compiled = True
         return compiled
@@ -99,7 +87,7 @@ class RAPOA(Teleprompter):
 
     def _begin(
         self, rollouts: Rollouts, trainset: list[dspy.Example], valset: list[dspy.Example]
-    ) -> tuple[Protocol, Proposer, str]:
+    ) -> tuple[Protocol, Proposer]:
         """Check everything that can be checked for free, and announce the run."""
         settings, start = self.settings, prompts_of(rollouts.program)
         if not start:
@@ -113,18 +101,14 @@ class RAPOA(Teleprompter):
         protocol = protocol_type(rollouts, settings, trainset, valset)
         protocol.reentrant = self.proposer is None
         proposer = self.proposer or proposer_type(rollouts, settings, self.lms)
-        self.lineage, self.usage = protocol.lineage, rollouts.usage
+        self.lineage = protocol.lineage
 
         about = rollouts.describe(trainset, self._helpers) | settings.model_dump()
         about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
         fixed = about | dict.fromkeys((*ADJUSTABLE, "examples"))
         key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
-        emit(
-            Started(
-                "optimize", key, about, rollouts.program, start, rollouts.budget, settings.limits[0], usage=self.usage
-            )
-        )
-        return protocol, proposer, key
+        self._announce(rollouts, key, about, rollouts.budget, settings.limits[0])
+        return protocol, proposer
 
     def _candidates(
         self, propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from dspy.teleprompt import Teleprompter
 from dspy.utils.exceptions import AdapterParseError, ContextWindowExceededError
 
-from ..programs import BudgetSpent, Usage
+from ..programs import BudgetSpent
 from ..programs.calls import digest, managed
 from .arena import Arena, ForgivingAdapter, OutOfEpisodes
 from .asking import evidence_chars, rules_of
-from .candidates import Candidate, adopted, prompts_of
+from .base import Optimizer
+from .candidates import adopted, prompts_of
 from .caps import capped
-from .events import Finished, Noted, Started, emit
+from .events import Noted, emit
 from .evidence import write_episode
 from .rollouts import Metric, Rollouts
 from .settings import Settings
@@ -145,24 +145,22 @@ RIVALS: dict[str, tuple[Callable[[Contest], dspy.Module], int]] = {
 }
 
 
-class Rival(Teleprompter):
+class Rival(Optimizer[Settings]):
     """`Rival("gepa", metric, max_episodes=200)` is DSPy's optimizer under RAPOA's budget, journal and tracking.
 
     Of RAPOA's settings, those for budgets, seeds, threads, reuse and evidence apply.
     """
 
     def __init__(self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Any) -> None:
-        super().__init__()
+        super().__init__(metric, Settings.checked(settings))
         if name not in RIVALS:
             raise ValueError(f"Unknown optimizer {name!r}. Choose one of: {', '.join(RIVALS)}.")
-        self.name, self.metric, self.lm, self.settings = name, metric, proposer_lm, Settings.checked(settings)
+        self.name, self.lm = name, proposer_lm
         if self.settings.limits[1] == math.inf:
             raise ValueError(f"{name} has no cycles. Give it max_episodes.")
         self.budget = int(self.settings.limits[1])
         if self.budget < RIVALS[name][1]:
             raise ValueError(f"{name} needs {RIVALS[name][1]} episodes or more to try anything, and has {self.budget}.")
-        self.lineage: list[Candidate] = []
-        self.usage, self.played, self.tokens = Usage(), 0, 0
 
     def compile(  # pyright: ignore[reportIncompatibleMethodOverride]
         self, student: dspy.Module, *, trainset: list[dspy.Example], valset: list[dspy.Example] | None = None
@@ -181,7 +179,7 @@ class Rival(Teleprompter):
         valset, threads = valset[:size], settings.num_threads or 32
         rollouts = Rollouts.under(settings, student, self.metric, trainset, threads)
         arena = Arena(rollouts, [*trainset, *valset], valset, settings.seed)
-        self.lineage, self.usage = arena.lineage, rollouts.usage
+        self.lineage = arena.lineage
         defaults = {"temperature": 1.0, "max_tokens": settings.mutator_tokens}
         asked = managed(lm).copy(**{name: value for name, value in defaults.items() if lm.kwargs.get(name) is None})
         contest = Contest(arena, arena.student(), trainset, valset, self.budget, asked, settings, threads)
@@ -191,13 +189,9 @@ class Rival(Teleprompter):
         start = prompts_of(rollouts.program)
         key = digest(rollouts.key, about, start, trainset[0].toDict())
         with capped(settings, [*rollouts.models.values(), lm]), rollouts:
-            emit(Started("optimize", key, about, rollouts.program, start, self.budget, usage=self.usage))
-            before = rollouts.tokens_at(key)
+            self._announce(rollouts, key, about, self.budget)
             result = adopted(rollouts.program, self._search(contest, rollouts, key))
-        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
-        figures = {"episodes": self.played, "tokens": self.tokens, "candidates": len(self.lineage)}
-        figures["accepted"] = sum(candidate.verdict == "accepted" for candidate in self.lineage)
-        emit(Finished(prompts_of(result), figures, self.usage, result))
+        self._conclude(rollouts, prompts_of(result), program=result)
         compiled = adopted(student, result)
         compiled._compiled = True
         return compiled

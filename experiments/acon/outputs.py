@@ -50,6 +50,11 @@ class Outputs:
                 for at, (step, scene) in enumerate(zip(steps, scenes, strict=True), 1)
             ]
         }
+        if ids:
+            files["appworld_trajectory.json"] = [
+                {"task_id": task, "instruction": trajectory.mission},
+                *files["env_history.json"],
+            ]
         (into / name).mkdir(parents=True, exist_ok=True)
         for file_name, content in files.items():
             with replacing(into / name / file_name) as file:

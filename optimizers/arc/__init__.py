@@ -7,32 +7,31 @@ from statistics import fmean
 from typing import Any
 
 import dspy
-from dspy.teleprompt import Teleprompter
 
 from ...metrics import shaped_reward
-from ...programs import BudgetSpent, Usage, encoders
+from ...programs import BudgetSpent, encoders
 from ...programs.arc import Workflow
 from ...programs.arc.program import policy_type
 from ...programs.calls import digest
+from ..base import Optimizer
 from ..candidates import prompts_of
 from ..caps import capped
-from ..events import Best, CycleBegan, Finished, Noted, Started, emit
+from ..events import Best, CycleBegan, Noted, emit
 from ..rollouts import Metric, Rollouts
 from ..settings import ADJUSTABLE, Settings
 from .atoms import built_in_atoms, generated_atoms
 from .settings import EPISODES, ArcSettings
 
 
-class ARC(Teleprompter):
+class ARC(Optimizer[ArcSettings]):
     """Compiles a `Workflow` into one with a policy, or trains its policy further. The metric scores from 0 to 1.
 
     `settings` are the fields of `ArcSettings`. Afterwards `curve` holds each batch's mean reward.
     """
 
     def __init__(self, metric: Metric, *, atom_lm: dspy.BaseLM | None = None, **settings: Any) -> None:
-        super().__init__()
-        self.metric, self.lm, self.settings = metric, atom_lm, ArcSettings.checked(settings)
-        self.usage, self.played, self.tokens = Usage(), 0, 0
+        super().__init__(metric, ArcSettings.checked(settings))
+        self.lm = atom_lm
         self.curve: list[float] = []
         self.policy: Any = None  # as far as it is trained
 
@@ -51,7 +50,7 @@ class ARC(Teleprompter):
         rollouts = Rollouts.under(
             settings.model_copy(update={"max_episodes": budget}), student, self.metric, trainset, settings.batch_size
         )
-        compiled, start, self.usage, self.curve = student.deepcopy(), prompts_of(student), rollouts.usage, []
+        compiled, start, self.curve = student.deepcopy(), prompts_of(student), []
         own = {*ArcSettings.model_fields} - {*Settings.model_fields} | {"seed", "reuse"}
         about = (
             rollouts.describe(trainset)
@@ -62,8 +61,8 @@ class ARC(Teleprompter):
         questions = [example.question for example in trainset]
         encoders.embedder(compiled.policy.embedder if compiled.policy else settings.embedder)
         with capped(settings, [*rollouts.models.values(), self.lm]):
-            emit(Started("optimize", key, about, rollouts.program, start, budget, usage=self.usage))
-            before, learner = rollouts.tokens_at(key), None
+            self._announce(rollouts, key, about, budget)
+            learner = None
             try:
                 with rollouts:
                     atoms = [] if compiled.policy else self._atoms(rollouts, trainset)
@@ -77,8 +76,7 @@ class ARC(Teleprompter):
                 emit(Noted(f"{reason} The training ends with the policy so far."))
         assert learner
         compiled.policy, compiled._compiled = learner.finish(), True
-        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
-        emit(Finished(start, {"episodes": self.played, "tokens": self.tokens}, self.usage, compiled))
+        self._conclude(rollouts, start, program=compiled)
         return compiled
 
     def _atoms(self, rollouts: Rollouts, trainset: Sequence[dspy.Example]) -> list[list[str]]:

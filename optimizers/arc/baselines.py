@@ -6,16 +6,14 @@ from statistics import fmean
 from typing import Any, Literal
 
 import dspy
-from dspy.teleprompt import Teleprompter
 
 from ...metrics import shaped_reward
-from ...programs import Usage
 from ...programs.arc import WORKFLOWS, Configuration, Workflow
 from ...programs.arc.configuration import HEADS, ROLES, ignored, stages
 from ...programs.calls import digest
+from ..base import Optimizer
 from ..candidates import prompts_of
 from ..caps import capped
-from ..events import Finished, Started, emit
 from ..rollouts import Metric, Rollouts
 from .atoms import built_in_atoms
 from .settings import EPISODES, ArcSettings
@@ -23,14 +21,13 @@ from .settings import EPISODES, ArcSettings
 Method = Literal["best-fixed", "grid", "greedy"]
 
 
-class ConfigurationSearch(Teleprompter):
+class ConfigurationSearch(Optimizer[ArcSettings]):
     """`best-fixed` tries each workflow, `grid` also three budgets with and without tools, and `greedy` settles one
     head after another and then an atom for each role. Each plays as many examples as the budget allows."""
 
     def __init__(self, method: Method, metric: Metric, **settings: Any) -> None:
-        super().__init__()
-        self.method, self.metric, self.settings = method, metric, ArcSettings.checked(settings)
-        self.budget, self.usage, self.played, self.tokens = self.settings.max_episodes or EPISODES, Usage(), 0, 0
+        super().__init__(metric, ArcSettings.checked(settings))
+        self.method, self.budget = method, self.settings.max_episodes or EPISODES
 
     def trials(self, tools: int) -> int:
         """The most configurations that it plays. The budget must give each of them an example."""
@@ -66,20 +63,10 @@ class ConfigurationSearch(Teleprompter):
             return max(configurations, key=rewards.__getitem__)
 
         about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
-        key, self.usage = digest(rollouts.key, about, start, examples[0].toDict()), rollouts.usage
+        key = digest(rollouts.key, about, start, examples[0].toDict())
         with capped(settings, rollouts.models.values()), rollouts:
-            emit(
-                Started(
-                    "optimize",
-                    key,
-                    about,
-                    rollouts.program,
-                    start,
-                    self.trials(tools) * len(examples),
-                    usage=self.usage,
-                )
-            )
-            before, chosen = rollouts.tokens_at(key), best(self._listed(tools))
+            self._announce(rollouts, key, about, self.trials(tools) * len(examples))
+            chosen = best(self._listed(tools))
             for head in list(HEADS)[1:] if self.method == "greedy" else ():
                 if head not in ignored(chosen.workflow):
                     chosen = best([chosen, *(chosen._replace(**{head: value}) for value in _values(head, tools))])
@@ -91,8 +78,7 @@ class ConfigurationSearch(Teleprompter):
                 chosen = best([chosen, *(chosen._replace(atoms=each) for each in sets)])
         compiled = student.deepcopy()
         compiled.configuration, compiled.policy, compiled._compiled = chosen, None, True
-        self.played, self.tokens = rollouts.played, rollouts.tokens_at(key, rollouts.played) - before
-        emit(Finished(start, {"episodes": self.played, "tokens": self.tokens}, self.usage, compiled))
+        self._conclude(rollouts, start, program=compiled)
         return compiled
 
     def _listed(self, tools: int) -> list[Configuration]:
