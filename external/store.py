@@ -3,6 +3,9 @@
 import logging
 import os
 import re
+import sqlite3
+import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -56,4 +59,17 @@ def open_experiment(uri: str) -> tuple[Any, str]:
             return find_or_create(None)
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):  # two processes that create the tables at once break each other's
+        if not file.exists():
+            _create(file, mlflow)
         return find_or_create((file.parent / "artifacts").as_uri())
+
+
+def _create(file: Path, mlflow: Any) -> None:
+    """MLflow takes seconds to make its tables, and can never open a store in which that was cut off."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        mlflow.MlflowClient(f"{SQLITE}{folder}/new.db").search_experiments()
+        unfinished = file.with_name(f".{file.name}")
+        unfinished.unlink(missing_ok=True)
+        with closing(sqlite3.connect(f"{folder}/new.db")) as made, closing(sqlite3.connect(unfinished)) as copy:
+            made.backup(copy)
+    unfinished.replace(file)

@@ -10,7 +10,7 @@ import dspy
 from dspy.utils.callback import BaseCallback
 from dspy.utils.exceptions import AdapterParseError
 
-from ..programs import Usage
+from ..programs import Trajectory, Usage
 from ..programs.calls import digest
 from .candidates import Candidate, adopted, fingerprint, prompts_of
 from .events import Best, CycleBegan, Judged, emit
@@ -109,7 +109,9 @@ class Arena(BaseCallback):
             dspy.settings.trace.extend(
                 (predictors[name], dict(i), dspy.Prediction(**o)) for name, i, o in rollout.trace
             )
-        prediction = dspy.Prediction(**(rollout.prediction or {})).without("trajectory")
+        # SIMBA would show its model the trajectory once more, beside the trace and the feedback.
+        outputs = (rollout.prediction or {}).items()
+        prediction = dspy.Prediction(**{name: value for name, value in outputs if not isinstance(value, Trajectory)})
         vars(prediction)["_rapoa_key"] = key
         return prediction
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from ...envs import ENVS
 
 STYLE: Any = {
     "font.size": 8,
@@ -36,6 +38,12 @@ def short(name: str) -> str:
     )
 
 
+def in_order(tasks: Iterable[str]) -> list[str]:
+    """The shipped ones as the paper lists them, and then the others by name."""
+    places = {name: place for place, name in enumerate(ENVS)}
+    return sorted(set(tasks), key=lambda task: (places.get(task, len(places)), task))
+
+
 def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     return {
         name: {
@@ -48,7 +56,7 @@ def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def panels(titles: Sequence[str], x: str, y: str, columns: int = 3) -> tuple[Figure, dict[str, Any]]:
-    columns = min(columns, len(titles))
+    titles, columns = in_order(titles), min(columns, len(titles))
     rows, scale = math.ceil(len(titles) / columns), 1.5 if len(titles) == 1 else 1
     figure = Figure((PANEL[0] * columns * scale, PANEL[1] * rows * scale))
     figure.subplots_adjust(hspace=0.55, wspace=0.35)
@@ -67,6 +75,10 @@ def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -> None:
     )
 
 
+def whole_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+
+
 def percent(axis: Any) -> None:
     axis.set_major_formatter(PercentFormatter(1, decimals=0))
 
@@ -78,6 +90,7 @@ def thousands(axis: Any) -> None:
 def heatmap(cells: Cells, x: str = "", y: str = "", label: str = "success", axes: Any = None) -> Figure:
     """Shares are written as percentages on a scale from 0 to 1; any other `label` gets its own scale."""
     rows, columns = (list(dict.fromkeys(key[side] for key in cells)) for side in (0, 1))
+    rows, columns = (in_order(names) if {*names} & {*ENVS} else names for names in (rows, columns))
     axes = axes or Figure((0.75 * len(columns) + 0.6, 0.3 * len(rows) + 0.4)).add_subplot()
     values = np.array([[cells.get((row, column), np.nan) for column in columns] for row in rows], dtype=float)
     share = label in ("success", "share of questions")

@@ -8,11 +8,10 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ...programs.arc import WORKFLOWS
 from . import tables
-from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands
+from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands, whole_ticks
 from .results import Result, grouped, tokens
 
 Results = Sequence[Result]
@@ -39,7 +38,7 @@ def curves(results: Results) -> Figure | None:
             axes[task].plot(
                 *zip(*search.curve, strict=True), markevery=marked, markersize=3.5, linewidth=0.9, **styles[condition]
             )
-        axes[task].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        whole_ticks(axes[task].xaxis)
     legend(figure, styles)
     return figure
 
@@ -132,7 +131,7 @@ def _scatter(results: Results, point: Callable[[Result], tuple[float, float] | N
         axes[task].plot(*means[condition, task], markersize=5, clip_on=False, **styles[condition])
     for task, panel in axes.items():
         panel.set_xlim(0, 1.1 * panel.dataLim.x1 or 1)
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        whole_ticks(panel.xaxis)
         thousands(panel.xaxis)
         if y == "success":
             own = [mean for key, mean in means.items() if key[1] == task]
@@ -200,7 +199,7 @@ def modules(results: Results) -> Figure | None:
         axes[task].bar_label(blamed, [f"{row['acceptance']:.0%}" for row in rows], fontsize=7)
         axes[task].margins(y=0.15)
         axes[task].grid(False)
-        axes[task].yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        whole_ticks(axes[task].yaxis)
     square = {"marker": "s", "linestyle": "none"}
     legend(figure, {"blamed": {"color": "#bbbbbb"} | square, "accepted": {"color": COLOURS[0]} | square})
     return figure

@@ -89,10 +89,7 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
 
     results, taken, made = [], set(), {}
     for run, story in zip(searches, stories, strict=True):
-        played = {
-            each.data.tags.get("rapoa.program"): each for each in by_folder[_folder(run)] if _task(each) == _task(run)
-        }
-        start, final = (played.get(run.data.tags.get(tag)) for tag in ("rapoa.program", "rapoa.result"))
+        start, final = (_evaluation(run, tag, by_folder[_folder(run)]) for tag in ("rapoa.program", "rapoa.result"))
         if final and episodes[final.info.run_id]:
             unnamed = start and start.data.tags.get("rapoa.label") == "start"  # under another label it is a result too
             taken |= {final.info.run_id, *([start.info.run_id] if start and unnamed else [])}
@@ -112,6 +109,14 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
             results.append(result)
     _tell_apart([result for result in results if not result.source])
     return results
+
+
+def _evaluation(search: Any, tag: str, evaluations: Sequence[Any]) -> Any:
+    """Of the program that a tag names. Where a folder has several, the first one after the search is its own."""
+    wanted = search.data.tags.get(tag), _task(search)
+    found = [each for each in evaluations if (each.data.tags.get("rapoa.program"), _task(each)) == wanted and wanted[0]]
+    later = [each for each in found if each.info.start_time >= search.info.start_time]
+    return next(iter(later or found), None)
 
 
 def _result(run: Any, episodes: list[Episode]) -> Result:

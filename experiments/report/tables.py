@@ -10,6 +10,7 @@ from typing import Any
 
 from pylatexenc.latexencode import unicode_to_latex
 
+from .charts import in_order
 from .results import Result, estimate, grouped, tokens, won
 
 Rows = list[dict[str, Any]]
@@ -20,7 +21,8 @@ PERCENT = ("success", "success low", "success high", "acceptance", "progress")
 
 def cells(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
     """The runs of each condition on each task, in the order of their names, without transfers."""
-    own = sorted((r for r in results if not r.source), key=lambda r: _natural(r.condition))
+    places = in_order(result.task for result in results)
+    own = sorted((r for r in results if not r.source), key=lambda r: (_natural(r.condition), places.index(r.task)))
     return grouped(own, lambda result: (result.condition, result.task))
 
 
