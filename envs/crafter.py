@@ -34,7 +34,9 @@ class Crafter(TextEnv):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._env = self._kind(seed=int(self.np_random.integers(2**31)) if seed is None else seed, length=None)
+        self._env = self._kind(
+            seed=int(self.np_random.integers(2**31)) if seed is None else seed, length=None, size=324
+        )
         self._env.reset()
         return self.observe()
 
@@ -65,11 +67,9 @@ class Crafter(TextEnv):
         return Observation(mission=MISSION, text="\n".join(lines)), info
 
     def render(self) -> Any:
-        import numpy as np
-
         dice = self._env._world.random  # the night's picture draws on them, which would change the game
         state = dice.get_state()
-        pixels = self._env.render(np.array((324, 324)))
+        pixels = self._env.render()
         dice.set_state(state)
         return pixels
 

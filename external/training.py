@@ -136,7 +136,7 @@ def _fit(
             task_type="CAUSAL_LM",
         )
         model = peft.get_peft_model(model, lora)
-    cuda = model.device.type == "cuda"
+    torch, cuda = require("torch", "training"), model.device.type == "cuda"
     settings = trl.SFTConfig(
         output_dir=str(out / "checkpoints"),
         num_train_epochs=training.epochs,
@@ -147,12 +147,11 @@ def _fit(
         warmup_steps=0.05,
         weight_decay=0.01,
         max_length=None,
-        eval_strategy="epoch",
         save_steps=training.checkpoint_steps,
         save_total_limit=2,
-        bf16=cuda and "bfloat16" in str(model.dtype),
+        bf16="bfloat16" in str(model.dtype) if cuda else torch.cpu._is_avx512_bf16_supported(),
         use_cpu=not cuda,
-        gradient_checkpointing=cuda,
+        activation_checkpointing=cuda,
         seed=training.seed,
         report_to="none",
         disable_tqdm=True,
@@ -160,6 +159,9 @@ def _fit(
     )
 
     class Reporter(transformers.TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            control.should_evaluate = float(state.epoch).is_integer()  # before any checkpoint, which then has the loss
+
         def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
             report(state.global_step, state.max_steps, metrics["eval_loss"])
 

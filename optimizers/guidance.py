@@ -1,5 +1,6 @@
 """ACON's questions: what compression lost, what it could still drop, and a guideline that says so."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .settings import Settings
 
 Finding = dict[str, str]
 SHORTEST_ADVICE = 40  # characters before the first slot, without which the whole guideline is rewritten
+SOURCES = 3  # sentences in a hindsight
 STRESSES = (  # one for each candidate in turn, so that no two are asked for alike
     "the finding that recurs most",
     "exact values, copied word for word",
@@ -28,6 +30,7 @@ class Contrast(dspy.Signature):
     without_compression: str = dspy.InputField()
     with_compression: str = dspy.InputField()
     compressor_wrote: str = dspy.InputField()
+    hindsight: str | None = dspy.InputField()
     divergence: str = Sentence("where the compressed episode first went wrong")
     lost: str = Sentence("the facts, names or variables that were missing or distorted")
     remedy: str = Sentence("a general rule for the compressor")
@@ -59,6 +62,33 @@ def events(rollout: Rollout, compressor: str) -> list[tuple[int, str, str]]:
     ]
 
 
+def hindsight(whole: Rollout, compressed: Rollout) -> str | None:
+    """Where two episodes part, and the earlier sentences that hold words of the better action. It costs no call."""
+    if not (whole.trajectory and compressed.trajectory):
+        return None
+    pairs = zip(whole.trajectory.steps, compressed.trajectory.steps, strict=False)
+    for at, (good, bad) in enumerate(pairs):
+        if good.action != bad.action:
+            needed = _words(good.action) - _words(bad.action) - _words(compressed.trajectory.mission)
+            scenes = "\n".join(step.scene for step in compressed.trajectory.steps[: at + 1])
+            sentences = dict.fromkeys(re.split(r"(?<=[.!?])\s+|\n", scenes))
+            sources = sorted(
+                (each for each in sentences if needed & _words(each)), key=lambda s: -len(needed & _words(s))
+            )
+            told = " / ".join(clip(each.strip(), 200) for each in sources[:SOURCES])
+            parting = f"At step {at + 1}, A chose {clip(good.action, 200)!r} and B chose {clip(bad.action, 200)!r}."
+            return (
+                f"{parting} A could know that from this earlier text, which B needed word for word: {told}"
+                if told
+                else None
+            )
+    return None
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w{3,}|\d+", text.lower()))
+
+
 class Guide:
     def __init__(self, settings: Settings, lms: Mapping[str, Any]) -> None:
         self.chars = max(2048, evidence_chars(settings, lms["analyzer"]))
@@ -69,12 +99,15 @@ class Guide:
     def contrast(self, compressor: str, whole: Rollout, compressed: Rollout) -> Finding:
         written = "\n".join(f"before step {at + 1}: {text}" for at, _, text in events(compressed, compressor))
 
-        def inputs(share: float) -> dict[str, str]:
-            chars = max(100, int(self.chars * share))
+        clue = hindsight(whole, compressed)
+
+        def inputs(share: float) -> dict[str, str | None]:
+            chars = max(100, int(self.chars * share) // (2 if clue else 1))  # with a clue, the rest mostly distracts
             return {
                 "without_compression": write_episode(whole, "A", chars // 2),
                 "with_compression": write_episode(compressed, "B", chars // 4, from_end=True),
                 "compressor_wrote": clip(written, chars // 3),
+                "hindsight": clue,
             }
 
         return self._contrast(inputs=inputs).toDict()

@@ -34,7 +34,7 @@ program = dspy.Predict(
     dspy.Signature("ticket -> team", "Name the team for this ticket in one word: billing, logistics or support.")
 )
 with track("runs/triage"):
-    better = RAPOA(right_team, max_episodes=80, cycles=2).compile(program, trainset=tickets[:24])
+    better = RAPOA(right_team, max_episodes=80).compile(program, trainset=tickets[:24])
     for label, each in (("start", program), ("result", better)):
         print(f"{label}: {evaluate(each, tickets[24:], right_team, label=label).figures['success_rate']:.0%}")
 print(better.signature.instructions)

@@ -127,6 +127,7 @@ class MiniHack(Dungeon):
         env = _made(self._id, autopickup=False, penalty_step=-0.01)
         if levels := getattr(env, "_levels", None):  # Boxoban would draw its level from the process's own dice
             env._levels = [random.Random(seed).choice(sorted(levels))]
+            env._goal_pos_set = None  # NLE 1.3 asks for it before Boxoban's reset has set it
         return env
 
     def _outcome(self, reward: float) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def test_both_stages_train_resume_after_a_kill_and_play(rapoa, serve):
     from safetensors.numpy import load_file
 
     teacher = serve(functools.partial(scripted_answer, script=forgetting.reply, whole=True))
-    assert rapoa("acon", "run", *ENV, "--seeds", "1-12", "--api-base", teacher.url, "--out", "teach")[0] == 0
+    assert rapoa("acon", "run", *ENV, "--seeds", "1-30", "--api-base", teacher.url, "--out", "teach")[0] == 0
     assert rapoa("acon", "export", "teach")[0] == 0
     for role in ("compressor", "agent"):
         rows = Path(f"teach/{role}.jsonl").read_text().splitlines()

@@ -83,3 +83,13 @@ def test_a_race_mostly_finds_what_playing_everything_finds_with_half_the_episode
         map(sum, zip(*found, strict=True)) for found in outcomes.values()
     )
     assert raced_cost < full_cost / 2 and raced_rate > 0.95 * full_rate
+
+
+def test_the_analyzer_is_shown_the_sentence_that_was_lost():
+    asked = []
+    with using(lambda *request: asked.append(request[1]) or forgetting.reply(*request)):
+        ACON(episode_return, stages="ut", tasks=4, candidates=1).compile(naive(), trainset=TRAIN)
+    clues = [question.rpartition("Hindsight:")[2] for question in asked if "Hindsight:" in question]
+    assert clues and all(
+        "At step 5" in clue and "A scrap of paper" in clue and "There is" not in clue for clue in clues
+    )
