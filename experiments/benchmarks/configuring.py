@@ -4,6 +4,7 @@ There are three kinds of question. Trivia is right only if answered directly. A 
 needs a verifier. Otherwise the model guesses, and is right one time in ten.
 """
 
+import itertools
 import random
 import re
 import sys
@@ -15,9 +16,9 @@ import dspy
 
 from ...metrics import answer_correct, shaped_reward
 from ...optimizers import ARC, evaluate
-from ...optimizers.arc.baselines import ConfigurationSearch
 from ...optimizers.events import CycleBegan, listening
 from ...programs import Workflow
+from ...programs.arc import WORKFLOWS
 from .scripted import scripted_lm
 
 PEOPLE = ("Ada", "Bruno", "Chen", "Dara", "Emeka", "Farah", "Goran", "Hana", "Ivo", "Jun")
@@ -68,10 +69,15 @@ def reward(program: Any, examples: list[dspy.Example]) -> float:
     )
 
 
-def best_reward(examples: list[dspy.Example]) -> float:
-    """Of the cheapest configuration that is right, for each kind. Like all rewards here, it has no bonus for atoms."""
-    programs = (Workflow("direct"), Workflow("direct", tools=1), Workflow("verify"))
-    return fmean(reward(program, examples[kind::3]) for kind, program in enumerate(programs))
+def ceilings(examples: list[dspy.Example]) -> tuple[float, float]:
+    """The best reward with a configuration for each kind, and with one for all.
+
+    Budgets, atoms and other tools do not change this model's replies. Like all rewards here, these have no atom bonus.
+    """
+    points = itertools.product(WORKFLOWS, (0, 1), (0, 1))
+    programs = [Workflow(name, tools=first, second_tools=second) for name, first, second in points]
+    table = [[reward(program, examples[kind::3]) for kind in range(3)] for program in programs]
+    return fmean(map(max, zip(*table, strict=True))), max(map(fmean, table))
 
 
 class Reached(BaseException):
@@ -102,14 +108,8 @@ def calls_to_goal(
 def main(runs: int = RUNS) -> None:
     train, held_out = questions(600, 0), questions(90, 1)
     with dspy.context(lm=scripted_lm(reply, whole=True)):
-        best = best_reward(held_out)
-        fixed = max(
-            reward(Workflow(name, tools=bits, second_tools=second), held_out)
-            for name in ("direct", "verify", "evaluator")
-            for bits, second in ((0, 0), (1, 0), (0, 1))
-        )
-        grid = reward(ConfigurationSearch("grid", answer_correct).compile(Workflow(), valset=train), held_out)
-        print(f"best {best:.2f}; best fixed configuration {max(fixed, grid):.2f}; goal {GOAL * best:.2f}\n")
+        best, fixed = ceilings(held_out)
+        print(f"best {best:.2f}; best fixed configuration {fixed:.2f}; goal {GOAL * best:.2f}\n")
         print(
             "| algorithm | settings | calls to the goal | episodes | runs that reach it | final reward |\n"
             + "|---" * 6
