@@ -67,7 +67,12 @@ class ArcJob(Run):
             else (*Tools().names, *["ocr"] * attached, *["search"] * bool(config.search_url))
         )
         program.tools = checked(
-            Tools, {"names": usual if config.tools is None else config.tools, "search_url": config.search_url}
+            Tools,
+            {
+                "names": usual if config.tools is None else config.tools,
+                "search_url": config.search_url,
+                "public_search": program.tools.public_search,
+            },
         )
         program.tools.check()
         if config.workflow and config.tools:  # a fixed workflow gets tools only if they are asked for

@@ -76,6 +76,7 @@ class Workflow(dspy.Module):
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         about: dict[str, Any] = {"format": FORMAT, "configuration": self.configuration, "tools": self.tools.names}
+        about["public_search"] = self.tools.public_search and not self.tools.search_url
         if self.policy:
             about |= {"policy": self.policy.about, "weights": base64.b64encode(self.policy.to_bytes()).decode()}
         return {"arc": about} | {name: s | {"lm": None} for name, s in super().dump_state(json_mode).items()}
@@ -90,7 +91,10 @@ class Workflow(dspy.Module):
         if not all(index in range(size) for index, size in zip(heads, HEADS.values(), strict=True)):
             raise ValueError("its configuration is out of range")
         self.configuration = Configuration(*heads, tuple(map(tuple, atoms)))  # pyright: ignore
-        self.tools, self.policy = Tools(names=about["tools"], search_url=self.tools.search_url), None
+        self.tools, self.policy = (
+            Tools(names=about["tools"], search_url=self.tools.search_url, public_search=about["public_search"]),
+            None,
+        )
         if "policy" in about:
             self.policy = policy_type().from_bytes(base64.b64decode(about["weights"]), about["policy"])
 

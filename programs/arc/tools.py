@@ -14,7 +14,7 @@ import urllib3
 from pydantic import BaseModel, field_validator
 
 from ...envs.extras import require
-from ..failures import Outage
+from ..failures import Outage, SetupError
 from .configuration import TOOLS
 
 SECONDS, MEMORY, OUTPUT_CHARS = 10, 256_000_000, 4000
@@ -36,6 +36,7 @@ class Tools(BaseModel, extra="forbid", frozen=True):
 
     names: tuple[Literal["calculator", "search", "python", "ocr"], ...] = ("calculator", "python")
     search_url: str | None = None  # a SearXNG server; without one, public search engines are asked through ddgs
+    public_search: bool = True  # false once saved with a server of one's own, whose address a file never holds
 
     @field_validator("search_url")
     @classmethod
@@ -52,10 +53,13 @@ class Tools(BaseModel, extra="forbid", frozen=True):
         if "ocr" in self.names and not shutil.which("tesseract"):
             raise ValueError("The OCR tool needs Tesseract. Install it, as with `apt-get install tesseract-ocr`.")
         if "search" in self.names and not self.search_url:
+            if not self.public_search:
+                raise SetupError("The program was saved with a search server of its own. Give its search_url again.")
             require("ddgs", "search")
 
     def use(self, name: str, text: str, attachment: str | None) -> str:
         if name == "search":
+            self.check()
             return search(text, self.search_url)[:OUTPUT_CHARS]
         if name == "ocr":
             return read_image(text, attachment)[:OUTPUT_CHARS]

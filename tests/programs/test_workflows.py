@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 from rapoa.external import connect
 from rapoa.external.chat_server import completion
-from rapoa.programs import Outage, Workflow, load_workflow
+from rapoa.programs import Outage, SetupError, Workflow, load_workflow
 from rapoa.programs.arc import WORKFLOWS, tools
 from rapoa.programs.arc.configuration import HEADS, ignored
 from rapoa.programs.arc.tools import ToolError, calculate, read_image, run_python, search
@@ -176,3 +176,10 @@ def test_a_fixed_workflow_is_saved_and_loaded():
     assert (
         load_workflow("fixed.json").configuration == Workflow("verify", tools=1, atoms=(("A.",), (), ())).configuration
     )
+
+
+def test_a_program_saved_with_its_own_search_server_never_turns_to_public_ones():
+    Workflow(available=tools.Tools(names=["search"], search_url="http://127.0.0.1:9/search")).save("own.json")
+    assert "127.0.0.1" not in Path("own.json").read_text()
+    with pytest.raises(SetupError, match="search_url"):
+        load_workflow("own.json").tools.use("search", "a private question", None)
