@@ -113,8 +113,9 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
 
 def _evaluation(search: Any, tag: str, evaluations: Sequence[Any]) -> Any:
     """Of the program that a tag names. Where a folder has several, the first one after the search is its own."""
-    wanted = search.data.tags.get(tag), _task(search)
-    found = [each for each in evaluations if (each.data.tags.get("rapoa.program"), _task(each)) == wanted and wanted[0]]
+    wanted = search.data.tags.get(tag)
+    found = [each for each in evaluations if wanted and each.data.tags.get("rapoa.program") == wanted]
+    found = [each for each in found if _task(each) == _task(search)] or found  # a test file may have another name
     later = [each for each in found if each.info.start_time >= search.info.start_time]
     return next(iter(later or found), None)
 
