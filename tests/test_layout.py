@@ -20,7 +20,7 @@ def test_each_folder_imports_only_those_below_it_and_only_relatively():
             depth = len(file.relative_to(ROOT).parts)
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.ImportFrom) and (
-                    node.level == depth or (node.module or "").startswith("rapoa")
+                    node.level == depth or (not node.level and node.module.startswith("rapoa"))
                 ):
                     found.add((folder, node.module.partition(".")[0]))
     assert ("programs", "envs") in found
