@@ -22,8 +22,3 @@ def starting_prompt(game: str, style: str, module: str) -> str:
 def game_text(game: str, part: str) -> str:
     """A shipped game's `about`, `actions`, `advice` or `world`; empty if it has none."""
     return load(f"{game}/{part}") if game.isalnum() and (FOLDER / game / f"{part}.txt").exists() else ""
-
-
-def world_rules(game: str) -> str:
-    """How a game works. The optimizer reads this; the agent never does."""
-    return load(f"{game}/world")
