@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ..optimizers.events import Best, CycleBegan, Event, listening
 from ..programs.calls import digest
+from ..programs.stored import check_format
 from .config import Config, parse_names, parse_value
 
 FORMAT = 1
@@ -81,8 +82,7 @@ class Study:
         self._folder, self._space, self._seed = folder, space, seed
         self._about = {"search space": {name: repr(each) for name, each in space.items()}, **settings}
         stored = _open(folder).user_attrs if (folder / FILE).exists() else {}
-        if stored.get("format", FORMAT) > FORMAT:
-            raise ValueError(f"{folder} has format {stored['format']}, from a newer release. Upgrade rapoa.")
+        check_format(folder, stored.get("format", FORMAT), FORMAT)
         for name, was in stored.get("about", {}).items():
             if was != (now := self._about.get(name)):
                 raise ValueError(

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ..external.chat_server import HOST
-from ..external.store import database_file, tracking_uri
+from ..external.store import require_runs, tracking_uri
 from .config import load_dotenv
 from .terminal import Result, errors, plain
 
@@ -23,8 +23,7 @@ def run(flags: dict[str, Any]) -> Result:
     uri, port = tracking_uri(), flags["port"]
     if uri.startswith(("http", "databricks")):
         return Result({}, [plain("MLFLOW_TRACKING_URI names a tracking server, which has the UI. Open that address.")])
-    if (file := database_file(uri)) and not file.exists():
-        raise ValueError(f"There are no runs in {file}. Start this where you ran rapoa, or set MLFLOW_TRACKING_URI.")
+    require_runs(uri)
     require_free(port)
     errors.print(plain(f"Starting the MLflow UI at http://{HOST}:{port} (Ctrl-C stops it).", "bold"))
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import threading
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from dspy import lm15
 from dspy.adapters.base import Prompt, prompt_to_openai_messages
 
 from ..envs.extras import require
+from ..programs.stored import loading
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -19,12 +19,16 @@ def is_adapter(model: str) -> bool:
     return (Path(model).expanduser() / CONFIG).is_file()
 
 
+def config_of(adapter: Path) -> dict[str, Any]:
+    if not is_adapter(str(adapter)):
+        raise ValueError(f"{adapter} is not a LoRA adapter: it needs an {CONFIG}.")
+    with loading(adapter / CONFIG, "It is not a LoRA adapter's.") as config:
+        return dict(config)
+
+
 def base_of(adapter: Path, expected: str | None = None) -> str:
     """Empty if the adapter names none. A folder's name does not say which model it holds, so only ids are compared."""
-    try:
-        base = str(json.loads((adapter / CONFIG).read_bytes()).get("base_model_name_or_path") or "")
-    except (OSError, ValueError, AttributeError):
-        raise ValueError(f"{adapter} is not a LoRA adapter: it needs an {CONFIG}.") from None
+    base = str(config_of(adapter).get("base_model_name_or_path") or "")
     ids = [
         Path(name).name.lower()
         for name in (base, expected)

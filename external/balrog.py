@@ -3,40 +3,31 @@
 import functools
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from ..envs import Observation, TextEnv
-from .workers import Workers
+from .processes import Child, Workers
 
 PYTHON = "BALROG_PYTHON"  # the variable that names the Python in which BALROG is installed, if not in ours
 
 
-class Process:
+class Process(Child):
     def __init__(self, python: str) -> None:
         command = [python, "-c", Path(__file__).with_name("balrog_worker.py").read_text()]
         try:
-            self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            super().__init__(command)
         except OSError as error:
             raise ValueError(f"{PYTHON} names {python}, which cannot be run ({error.strerror}).") from None
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
     def ask(self, **request: Any) -> dict[str, Any]:
-        print(json.dumps(request), file=self._process.stdin, flush=True)
-        reply = json.loads(self._process.stdout.readline() or '{"error": "its process has ended"}')
+        self.tell(json.dumps(request))
+        reply = json.loads(self.stdout.readline() or '{"error": "its process has ended"}')
         if "error" in reply:
             self.stop()
             raise RuntimeError(f"BALROG failed: {reply['error']}")
         return reply
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
 
 
 class Balrog(TextEnv):

@@ -4,15 +4,14 @@ import logging
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from filelock import FileLock
-from uv import find_uv_bin
 
 from ..envs.extras import cache_folder
 from ..programs import SetupError
 from ..programs.calls import digest
+from .processes import uv_tool
 
 log = logging.getLogger("rapoa")
 
@@ -61,7 +60,7 @@ def _convert(model: str, source: Path, target: Path) -> None:
     log.warning("Converting %s for this CPU. This happens once and takes a few minutes.", model)
     unfinished = Path(f"{target}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
-    command = [find_uv_bin(), "tool", "run", "--python", sys.executable, *CONVERTER, *EXPORT]
+    command = uv_tool(*CONVERTER, *EXPORT)
     quiet = os.environ | {"PYTHONWARNINGS": "ignore"}
     done = subprocess.run([*command, "--model", source.resolve(), unfinished], stdout=2, env=quiet, check=False)
     if done.returncode or not (unfinished / "openvino_tokenizer.xml").exists():

@@ -3,11 +3,9 @@
 import itertools
 import json
 import random
-import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from dspy import lm15
 from dspy.adapters.base import Prompt, prompt_to_openai_messages
 
 from ..programs import SetupError
+from .processes import Child
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 CONTEXT = 8192  # tokens; a longer prompt takes over a minute on two cores
@@ -38,11 +37,10 @@ class Embedded:
         answer: Future[dict[str, Any]] = Future()
         question = self._question(request)
         with self._lock:
-            if self._process.poll() is not None:
+            if not self._process.alive:
                 self._start()
             self._answers[question["id"]] = answer
-        with suppress(OSError), self._writing:  # the listener reports a worker that has died
-            print(json.dumps(question), file=self._process.stdin, flush=True)
+        self._process.tell(json.dumps(question))
         reply = answer.result()
         if "overflow" in reply:
             raise lm15.ContextLengthError(reply["overflow"])
@@ -75,15 +73,13 @@ class Embedded:
 
     def _start(self) -> None:
         script = Path(__file__).with_name("embedded_worker.py")
-        command = [sys.executable, "-P", script, self.identity, str(self.context)]
-        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._process = Child([sys.executable, "-P", script, self.identity, str(self.context)])
         if not self._process.stdout.readline():
             raise SetupError(f"OpenVINO cannot load {self.identity}; its message is above. Choose another model.")
         self._answers: dict[int, Future[dict[str, Any]]] = {}
-        self._writing = threading.Lock()
         threading.Thread(target=self._listen, args=(self._process, self._answers), daemon=True).start()
 
-    def _listen(self, process: Any, answers: dict[int, Future[dict[str, Any]]]) -> None:
+    def _listen(self, process: Child, answers: dict[int, Future[dict[str, Any]]]) -> None:
         for reply in map(json.loads, process.stdout):
             answers.pop(reply["id"]).set_result(reply)
         status = process.wait()

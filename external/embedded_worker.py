@@ -10,7 +10,6 @@ import mmap
 import os
 import queue
 import re
-import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -103,7 +102,6 @@ def release_weight_file() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     output = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever OpenVINO prints must not pass for a reply
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()

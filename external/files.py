@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..programs import Outage
+from ..programs.stored import check_format, loading
 
 MAX_BYTES = 100_000  # of a config, a `.env`, a prompt or a list of servers
 MAX_DATA_BYTES = 1_000_000_000
@@ -39,13 +40,9 @@ def write_record(path: Path, version: int, content: Mapping[str, Any]) -> None:
 
 def read_record(path: Path, version: int, *keys: str) -> dict[str, Any]:
     """What `write_record` wrote, which must have these keys."""
-    try:
-        record = json.loads(path.read_bytes())
+    with loading(path, "It was not written by rapoa, or is damaged. Choose another folder.") as record:
         found, content = int(record["format"]), {key: record[key] for key in keys}
-    except (ValueError, LookupError, TypeError):
-        raise ValueError(f"{path} was not written by rapoa, or is damaged. Choose another folder.") from None
-    if found > version:
-        raise ValueError(f"{path} has format {found}, from a newer release. Upgrade rapoa.")
+    check_format(path, found, version)
     return record | content
 
 

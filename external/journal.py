@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..programs import Outage
 from ..programs.calls import Memory
+from ..programs.stored import check_format
 
 FORMAT = 1
 
@@ -22,8 +23,7 @@ class Journal(Memory):
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
-                raise ValueError(f"{path} has format {version}, from a newer release. Upgrade rapoa.")
+            check_format(path, version, FORMAT)
             self._db.executescript(
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, text TEXT NOT NULL);"

@@ -9,16 +9,14 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from ..programs.stored import check_format
 from .mlflow_log import LINEAGE_FORMAT
-from .store import database_file, open_experiment
+from .store import open_experiment, require_runs
 
 
 class Store:
     def __init__(self, uri: str) -> None:
-        if (file := database_file(uri)) and not file.exists():
-            raise ValueError(
-                f"There are no runs in {file}. Start this where you ran rapoa, or set MLFLOW_TRACKING_URI."
-            )
+        require_runs(uri)
         self._uri = uri
         self._client, self._experiment = open_experiment(uri)
 
@@ -37,8 +35,7 @@ class Store:
 
     def lineage(self, run: Any) -> dict[str, Any]:
         story = self.artifact(run, "lineage.json") or {"format": LINEAGE_FORMAT, "curve": [], "candidates": []}
-        if story["format"] > LINEAGE_FORMAT:
-            raise ValueError(f"The run {run.info.run_name} is from a newer release. Upgrade rapoa.")
+        check_format(f"The run {run.info.run_name}", story["format"], LINEAGE_FORMAT)
         return story
 
     def steps(self, trace: str) -> dict[int, dict[str, Any]]:

@@ -32,6 +32,11 @@ def database_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
 
 
+def require_runs(uri: str) -> None:
+    if (file := database_file(uri)) and not file.exists():
+        raise ValueError(f"There are no runs in {file}. Start this where you ran rapoa, or set MLFLOW_TRACKING_URI.")
+
+
 def warn_of(error: Exception) -> None:
     cause = re.sub(r"://[^/\s]*@", "://", str(error))[:300]
     logging.getLogger("rapoa").warning(

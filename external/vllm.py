@@ -1,21 +1,19 @@
 """Runs vLLM in an environment of its own: beside DSPy it would resolve to an ancient release."""
 
-import json
 import os
 import shutil
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import urllib3
-from uv import find_uv_bin
 
 from ..programs import SetupError
+from .adapters import config_of
 from .chat_server import HOST
+from .processes import Child, uv_tool
 
 DEFAULT_MODEL = "openai/gpt-oss-20b"
 REQUIREMENT = "vllm>=0.11,<1"
@@ -30,8 +28,7 @@ def has_gpu() -> bool:
 
 def command(model: str, port: int, adapters: Mapping[str, Path], program: str | None = None) -> list[str]:
     """`program` is a `vllm` that is installed already."""
-    own = [find_uv_bin(), "tool", "run", "--python", sys.executable, "--from", REQUIREMENT, "vllm"]
-    start = [program] if program else own
+    start = [program] if program else uv_tool("--from", REQUIREMENT, "vllm")
     names = dict.fromkeys((model, Path(model).name))  # `gpt-oss-20b` as well as `openai/gpt-oss-20b`
     words = [*start, "serve", model, "--host", HOST, "--port", str(port), "--served-model-name", *names]
     if adapters:
@@ -42,27 +39,20 @@ def command(model: str, port: int, adapters: Mapping[str, Path], program: str | 
 
 
 @contextmanager
-def running(words: Sequence[str], port: int, key: str | None) -> Iterator[subprocess.Popen[bytes]]:
+def running(words: Sequence[str], port: int, key: str | None) -> Iterator[Child]:
     """Enters once the server is ready. Leaving stops it, with all the processes that it started."""
     settings = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST} | ({"VLLM_API_KEY": key} if key else {})
-    process = subprocess.Popen(words, stdout=2, env=os.environ | settings, start_new_session=True)
+    process = Child(words, stdout=2, env=os.environ | settings)
     try:
         while not _healthy(port):
-            if process.poll() is not None:
+            if not process.alive:
                 raise SetupError(
                     f"vLLM ended with status {process.returncode} before it was ready; its output is above."
                 )
             time.sleep(0.5)
         yield process
     finally:
-        try:
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGTERM)
-                process.wait(STOP_SECONDS)
-        finally:  # a second Ctrl-C must not leave the GPU taken
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        process.stop(STOP_SECONDS)
 
 
 def _healthy(port: int) -> bool:
@@ -73,10 +63,6 @@ def _healthy(port: int) -> bool:
 
 
 def _rank(adapter: Path) -> int:
-    try:
-        rank = json.loads((adapter / "adapter_config.json").read_bytes())["r"]
-        return next(allowed for allowed in LORA_RANKS if allowed >= rank)
-    except (OSError, ValueError, LookupError, TypeError, StopIteration):
-        raise ValueError(
-            f"{adapter} is not a LoRA adapter: it needs an adapter_config.json with a rank of at most {LORA_RANKS[-1]}."
-        ) from None
+    if not isinstance(rank := config_of(adapter).get("r"), int) or rank > LORA_RANKS[-1]:
+        raise ValueError(f"{adapter} is not a LoRA adapter with a rank of at most {LORA_RANKS[-1]}.")
+    return next(allowed for allowed in LORA_RANKS if allowed >= rank)

@@ -1,6 +1,5 @@
 """Saved agents: the JSON file that DSPy's `save` writes, which also says which agent it holds."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,9 @@ from .compression import Compression
 from .conversation import Chat, CodeAgent
 from .robust_cot import RobustCoT
 from .spa import SPA
+from .stored import loading
 
 AGENTS = {agent.name: agent for agent in (SPA, RobustCoT, Chat, CodeAgent)}
-MAX_BYTES = 20_000_000
 
 
 def load_agent(path: str | Path, own: Any = None) -> Agent:
@@ -19,11 +18,7 @@ def load_agent(path: str | Path, own: Any = None) -> Agent:
 
     The file never chooses a model or a server, and never has a module imported.
     """
-    path = Path(path)
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, which no saved program is.")
-    try:
-        state = json.loads(path.read_bytes())
+    with loading(Path(path), "Give a file written by `rapoa optimize` or by an agent's `save`.") as state:
         if own is None and (kind := state["rapoa"]["agent"]) not in AGENTS:
             raise ValueError(f"it holds the agent {kind!r:.80}, whose class must be given too (--agent)")
         agent = own or AGENTS[state["rapoa"]["agent"]]()
@@ -35,9 +30,4 @@ def load_agent(path: str | Path, own: Any = None) -> Agent:
                 raise TypeError(f"the {name}'s instructions are not text")
             state[name] = {"signature": saved["signature"], "demos": [dict(d) for d in saved["demos"]], "lm": None}
         agent.load_state(state)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(
-            f"{path} cannot be loaded: {cause}. Give a file written by `rapoa optimize` or by an agent's `save`."
-        ) from None
     return agent

@@ -7,6 +7,7 @@ from ...external.files import read_lines
 from ...external.mlflow_group import Group
 from ...external.training import Training, train
 from ...optimizers.settings import checked
+from ...programs.stored import check_format
 from ..config import load_dotenv, set_values, settings_of
 from ..terminal import Result, errors, plain
 from .export import ROW_FORMAT
@@ -46,8 +47,7 @@ def _row(row: dict[str, Any], path: Path, line: int) -> dict[str, Any]:
         isinstance(each, dict) and isinstance(each.get("role"), str) and isinstance(each.get("content"), str)
         for each in messages
     )
-    if not (messages and texts and isinstance(about, dict)):
+    if not (messages and texts and isinstance(about, dict) and isinstance(about.get("format", ROW_FORMAT), int)):
         raise ValueError(f"Line {line} of {path} has no `messages`, each with `role` and `content`.")
-    if about.get("format", ROW_FORMAT) != ROW_FORMAT:
-        raise ValueError(f"{path} has format {about['format']}, from a newer release. Upgrade rapoa.")
+    check_format(path, about.get("format", ROW_FORMAT), ROW_FORMAT)
     return row

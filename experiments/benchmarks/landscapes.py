@@ -17,7 +17,7 @@ import dspy
 from dspy.signatures import make_signature
 
 from ...optimizers import RAPOA
-from ...optimizers.candidates import prompts_of
+from ...programs.instructions import prompts_of
 
 TOP = 2.2  # the log-odds that helpful edits approach
 

@@ -17,11 +17,11 @@ import dspy
 from ...envs import episodes
 from ...metrics import episode_return
 from ...optimizers import RAPOA, Settings
-from ...optimizers.candidates import prompts_of
 from ...optimizers.events import CycleBegan, Event, Played, listening
 from ...optimizers.reflection import Reflection
 from ...optimizers.rollouts import Rollouts
 from ...programs import SPA, Usage
+from ...programs.instructions import prompts_of
 from .scripted import reply, scripted_lm
 
 ENV, TRAINING, HELD_OUT = "babyai/goto", range(42, 442), range(1000, 1150)
@@ -88,7 +88,7 @@ def paper(script: Callable[..., str], slots: int, latency: float, seed: int) -> 
 def steps_between(script: Callable[..., str], slots: int, latency: float, seed: int) -> dict[str, Figures]:
     """Calls and return do not depend on timing, so these are run without latency."""
     with dspy.context(lm=scripted_lm(script)):
-        reflection = Reflection(None, Settings(), {"analyzer": None, "mutator": None})
+        reflection = Reflection(Settings(), {"analyzer": None, "mutator": None})
     rows = {}
     for name, proposer in (("+ racing", reflection), ("+ narrow proposals", None)):
         optimizer, result = compiled(script, proposer=proposer, short_looks=False, seed=seed, num_threads=1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...envs import Observation, TextEnv
-from ..workers import Workers
+from ..processes import Workers
 from .install import SETUP, home, python, root
 from .server import Server
 

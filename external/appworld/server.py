@@ -17,6 +17,7 @@ from typing import Any
 import urllib3
 
 from ..chat_server import HOST
+from ..processes import Child
 from .install import python
 
 SHARED = ("base_dbs", "api_docs", "datasets")  # the folders of `data` that all tasks need
@@ -37,7 +38,7 @@ uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(sys.argv[1]))])
 """
 
 
-class Server:
+class Server(Child):
     def __init__(self, root: Path) -> None:
         self._data, self._task = root / "data", None
         self._folder = tempfile.TemporaryDirectory(prefix="appworld-", ignore_cleanup_errors=True)
@@ -57,25 +58,11 @@ class Server:
         }
         with socket.create_server((HOST, 0)) as listener, (own / "log").open("w") as log:
             command = [*_sandbox(own, shared), python(), "-I", "-c", LAUNCHER, str(listener.fileno())]
-            self._process: Any = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=own,
-                env=variables,
-                pass_fds=[listener.fileno()],
-                text=True,
-                start_new_session=True,
-            )
+            super().__init__(command, stdout=log, stderr=log, cwd=own, env=variables, pass_fds=[listener.fileno()])
             port = listener.getsockname()[1]
-        print(secret, file=self._process.stdin, flush=True)
+        self.tell(secret)
         # The long wait is for the start, when many servers share the cores.
         self._http = urllib3.HTTPConnectionPool(HOST, port, retries=False, timeout=900, headers={"X-Secret": secret})
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def begin(self, task: str) -> dict[str, Any]:
         self._task, staged = task, self._root / "data" / "tasks" / task
@@ -119,10 +106,8 @@ class Server:
         self.stop()
         raise RuntimeError(f"AppWorld's server failed at {route} of {self._task} ({cause}). {said}")
 
-    def stop(self) -> None:
-        self._process.stdin.close()
-        self._process.kill()
-        self._process.wait()
+    def stop(self, grace: float = 0) -> None:
+        super().stop(grace)
         self._folder.cleanup()
 
 
