@@ -31,6 +31,7 @@ from .job import Job
 from .play import optimize, play
 from .progress import LOG_SECONDS
 from .run import new_folder
+from .scoring import calls
 from .terminal import BAD_INPUT, OUTAGE, Result, errors, hushed, plain
 
 MAX_JOBS = 10_000
@@ -155,9 +156,8 @@ class Batch:
 
     def result(self, data: dict[str, Any], parts: list[Any]) -> Result:
         usage, ending = self.usage, f"`rapoa report {self.folder.resolve().name}` draws the figures."
-        cost = f"{usage.calls:,} model calls and {usage.reused:,} reused. "
         parts = [*parts, *(plain(f"{name} failed: {o['error']}", "red") for name, o in self.failures.items())]
-        parts.append(plain(f"\n{cost}{self._advice if self.failures else ending}"))
+        parts.append(plain(f"\n{calls(usage)} {self._advice if self.failures else ending}"))
         failed = {name: outcome["error"] for name, outcome in self.failures.items()}
         data = data | {"failed": failed, "usage": usage.model_dump(), "out": str(self.folder)}
         return Result(data, parts, max((outcome["status"] for outcome in self.failures.values()), default=0))

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from ..metrics import over_runs
+from ..metrics import Estimate, over_runs
 from ..optimizers.rivals import RIVALS
-from ..optimizers.settings import PAPER_ONLY, RACE_ONLY
+from ..optimizers.settings import EPISODES, PAPER_ONLY, RACE_ONLY
 from .batch import Batch, Outcome, Task
 from .config import Config, load_values, optimizer_name, parse_names, run_seeds
-from .summary import seed_scores, with_interval
-from .terminal import Result, plain, table
+from .scoring import score_table
+from .summary import seed_scores
+from .terminal import Result, plain
 
 OPTIMIZERS = ("rapoa", "rapoa-paper", *RIVALS)
-BUDGET = 640
 
 
 def run(flags: dict[str, Any]) -> Result:
     dry_run, batch_flags = flags.pop("dry_run"), {name: flags.pop(name, None) for name in ("ray", "jobs")}
-    values: dict[str, Any] = {"max_episodes": BUDGET} | load_values(flags)
+    values: dict[str, Any] = {"max_episodes": EPISODES} | load_values(flags)
     if "dataset" in values:
         if dry_run or any(batch_flags.values()):
             raise ValueError("A comparison on a data set takes no --dry-run, --jobs or --ray.")
@@ -50,22 +50,11 @@ def run(flags: dict[str, Any]) -> Result:
 
     first = next(outcome for outcome in outcomes if "error" not in outcome)
     start = _scores([first["before"]])
-    rows: list[Any] = [
-        [
-            each["optimizer"],
-            each["episodes_played"],
-            f"{each['tokens']:,.0f}",
-            f"{each['success_rate']:.0%}",
-            f"{each['mean_return']:.3f}",
-            with_interval(**each["gain"], sign="+"),
-        ]
-        for each in results
-    ]
-    beside = {"unoptimized": start, "random play": first["random"], "solver bot": first.get("solver")}
-    rows += [[n, "", "", f"{r['success_rate']:.0%}", f"{r['mean_return']:.3f}", ""] for n, r in beside.items() if r]
+    rows = {each["optimizer"]: each | {"gain": Estimate(**each["gain"])} for each in results}
+    rows |= {"unoptimized": start, "random": first["random"], "solver": first.get("solver")}
     parts = [
         plain(f"\n{len(jobs[0].config.test_seeds)} fresh seeds; runs of each optimizer: {len(seeds)}", "bold"),
-        table(["", "episodes", "tokens", "success", "return", "gain (95% interval)"], rows),
+        score_table("", rows),
     ]
     return batch.result(
         {"results": results, "start": start, "random": first["random"], "solver": first.get("solver")}, parts

@@ -17,7 +17,7 @@ from ..external.files import read_text
 from ..optimizers import Settings
 from ..optimizers.acon import AconSettings
 from ..optimizers.rivals import RIVALS
-from ..optimizers.settings import checked
+from ..optimizers.settings import Asking, checked, choice_name
 from ..programs import AGENTS, Compression
 from .compressing import kind_name, translated
 
@@ -56,13 +56,13 @@ def parse_names(value: Any) -> list[str]:
 
 
 def optimizer_name(value: Any) -> str:
-    name = str(value).strip().lower().replace("_", "-")
+    name = choice_name(value)
     return SPELLINGS.get(name, name)
 
 
 def agent_name(value: Any) -> str:
     name = str(value).strip()
-    if ":" not in name and (name := name.lower().replace("_", "-")) not in AGENTS:
+    if ":" not in name and (name := choice_name(name)) not in AGENTS:
         raise ValueError(f"choose one of {', '.join(AGENTS)}, or give my_module:Class")
     return name
 
@@ -87,7 +87,6 @@ def _compression(value: Any) -> Any:
 
 Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
 Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
-Name = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-"))
 
 
 class RoleModel(BaseModel, extra="forbid", frozen=True):
@@ -98,7 +97,7 @@ class RoleModel(BaseModel, extra="forbid", frozen=True):
     sampling: dict[str, Any] = {}
 
 
-class Connection(Settings, frozen=True):
+class Connection(Asking, frozen=True):
     """What every command that asks a model is told: the models, the folder and any saved program."""
 
     program: str | None = None
@@ -121,10 +120,10 @@ class Connection(Settings, frozen=True):
         return self
 
 
-class Config(Connection, AconSettings, frozen=True):
+class Config(Connection, Settings, AconSettings, frozen=True):
     env: str = "babyai/goto"
     agent: Annotated[str, BeforeValidator(agent_name)] = "spa"
-    prompts: Annotated[Literal["plain", "guided"], Name] = "plain"
+    prompts: Literal["plain", "guided"] = "plain"
     history: int | None = Field(default=None, ge=0)
     max_steps: int | None = Field(default=None, ge=1)
     optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
@@ -148,9 +147,8 @@ class Config(Connection, AconSettings, frozen=True):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in (AconSettings if self.optimizer == "acon" else Settings).model_fields
-        }
+        """The keywords of its optimizer. A campaign's other optimizers may have needed more."""
+        return self.part({"rapoa": Settings, "acon": AconSettings}.get(self.optimizer, Asking))
 
     def within(self, size: int, searching: bool) -> Self:
         """For a game with only so many episodes. By default all are tested, or the last quarter after a search."""

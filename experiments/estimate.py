@@ -6,10 +6,11 @@ from statistics import fmean
 from typing import Any
 
 from ..envs import make
-from ..optimizers.candidates import prompts_of
+from ..optimizers.coach import QUESTIONS
 from ..optimizers.race import EPISODES_PER_CYCLE, race_width
 from ..programs import RobustCoT
 from ..programs.allowance import cost_of, listed_price
+from ..programs.instructions import prompts_of
 from .config import Config
 from .job import Job
 from .terminal import Result, plain, table
@@ -40,7 +41,9 @@ def estimate(job: Job) -> dict[str, Any]:
     fresh = len(config.test_seeds) * len(config.test_inference_seeds)
     searched, cycles = _search(config) if job.command == "optimize" else (0, 0)
     episodes = searched + fresh * (2 if job.command == "optimize" else 1)
-    questions, proposals = (cycles, 4 * cycles) if config.protocol == "paper" else (3 * cycles, 6 * cycles)
+    questions, proposals = (
+        (cycles, 4 * cycles) if config.protocol == "paper" else (QUESTIONS * cycles, 2 * QUESTIONS * cycles)
+    )
     calls = episodes * steps * len(prompts) + proposals
     prompt_tokens = episodes * steps * step_tokens
     prompt_tokens += (questions * question_chars(config) + (proposals - questions) * PROMPT_CHARS) / CHARS_PER_TOKEN

@@ -7,7 +7,7 @@ from .config import load_config
 from .estimate import estimate, estimate_of
 from .job import Job
 from .play import play
-from .terminal import Result, hushed
+from .terminal import Result
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -16,5 +16,5 @@ def run(flags: dict[str, Any]) -> Result:
     if dry_run:
         return estimate_of([estimate(job)])
     job.connect()
-    with job.running(), hushed():
+    with job.running():
         return play(job, None if gif is None else Path(gif or job.folder / "gifs"))

@@ -1,6 +1,7 @@
 """Turns settings into a run of an agent in a game."""
 
 import inspect
+import math
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class Job(Run):
             config = config.model_copy(update={"agent": game.agent})
         config = config.within(game.size, command == "optimize") if game.size else config
         if command == "optimize" and config.optimizer not in ("rapoa", "acon"):
+            if config.limits[1] == math.inf:
+                raise ValueError(f"{config.optimizer} has no cycles. Give it max_episodes.")
             Rival(config.optimizer, episode_return, **config.settings)  # refuses a budget that is too small
         name = Path(name or config.env.partition("?")[0].replace(":", "-")).stem
         super().__init__(command, config, name, _agent(config), () if command == "evaluate" else HELPERS)

@@ -6,7 +6,7 @@ from .config import load_config
 from .estimate import estimate, estimate_of
 from .job import Job
 from .play import optimize
-from .terminal import Result, hushed
+from .terminal import Result
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -15,5 +15,5 @@ def run(flags: dict[str, Any]) -> Result:
     if dry_run:
         return estimate_of([estimate(job)])
     job.connect()
-    with job.running(), hushed():
+    with job.running():
         return optimize(job)

@@ -8,12 +8,13 @@ from pathlib import Path
 from ..envs import episodes
 from ..metrics import Paired, episode_return, paired
 from ..optimizers import ACON, RAPOA, Evaluation, Rival, evaluate
-from ..optimizers.candidates import diff, fingerprint, prompts_of
+from ..optimizers.candidates import diff, fingerprint
 from ..programs import Agent, Usage
+from ..programs.instructions import prompts_of
 from .config import Config
 from .job import Job
 from .replay import write_gif
-from .summary import as_data, cost, references, score_table, usage_data
+from .summary import as_data, cost, fresh_table, references, usage_data
 from .terminal import Result, plain
 
 OURS = {"rapoa": RAPOA, "acon": ACON}
@@ -24,7 +25,7 @@ def play(job: Job, gifs: Path | None = None) -> Result:
     if gifs:
         gifs.mkdir(parents=True, exist_ok=True)
     evaluation, reference = on_fresh_seeds(job.agent, job.config, "agent"), references(job)
-    parts = [score_table(job, {"agent": evaluation.figures} | reference), plain(cost(evaluation.usage, evaluation))]
+    parts = [fresh_table(job, {"agent": evaluation.figures} | reference), plain(cost(evaluation.usage, evaluation))]
     if gifs:
         for inference_seed, rollouts in evaluation.passes.items():
             suffix = f"-{inference_seed}" if len(evaluation.passes) > 1 else ""
@@ -68,7 +69,7 @@ def optimize(job: Job, with_start: bool = True) -> Result:
     parts = [
         plain(f"\nKept {accepted} of {len(optimizer.lineage)} edits.", "bold"),
         *(plain(line, DIFF_COLOURS.get(line[:1], "")) for line in [*changes.splitlines(), ""]),
-        score_table(job, {"start": before.figures, "result": after.figures} | reference),
+        fresh_table(job, {"start": before.figures, "result": after.figures} | reference),
         plain(f"\n{_verdict(gain) if changed else 'No gain was shown: the result is the starting agent.'}", "bold"),
         plain(cost(usage, *evaluations)),
         plain(f"Saved as {os.path.relpath(data['program'])}. `rapoa ui` shows every candidate and episode."),

@@ -4,7 +4,7 @@ import itertools
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from ..programs.guidelines import COMPRESSORS
 from .config import Config, RoleModel
 from .heartbeat import Heartbeat
 from .progress import Monitor
+from .terminal import hushed
 
 FORMAT = 1  # of settings.json
 HELPERS = ("analyzer", "mutator")
@@ -61,6 +62,7 @@ class Run:
                 self.folder = stack.enter_context(track(folder, tags))
                 stack.enter_context(listening(self._keep_settings))
                 stack.enter_context(capped(self.config, self.lms.values()))
+                stack.enter_context(hushed() if shown else nullcontext())  # a batch does that for all its jobs
                 for watcher in [Heartbeat(folder, self._prices()), *([Monitor()] if shown else [])]:
                     stack.enter_context(listening(stack.enter_context(watcher).hear))
                 yield
@@ -97,8 +99,8 @@ class Run:
 
     def record(self) -> dict[str, Any]:
         settings = self.config.model_dump(exclude=FREE) | {"command": self.command}
-        unbounded = zip(("threshold", *BUDGETS), (self.config.threshold, *self.config.limits), strict=True)
-        settings |= {name: str(value) for name, value in unbounded}  # JSON has no infinity
+        settings |= zip(BUDGETS, self.config.limits, strict=True)
+        settings |= {n: str(settings[n]) for n in ("threshold", *BUDGETS) if n in settings}  # JSON has no infinity
         if self.config.program or getattr(self.config, "guidelines", None):
             settings["program"] = digest(self.agent.dump_state())
         return json.loads(json.dumps(settings, default=str))

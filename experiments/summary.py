@@ -12,17 +12,9 @@ from ..optimizers import Evaluation
 from ..programs import Usage
 from ..programs.failures import blaming
 from .job import Job
-from .terminal import table
+from .scoring import calls, score_table
 
 Figures = dict[str, float]
-COLUMNS = {
-    "success_rate": ("success", ".0%"),
-    "mean_return": ("mean return", ".3f"),
-    "progress": ("progress", ".1%"),
-    "steps": ("steps", ".1f"),
-    "peak_tokens": ("peak tokens", ",.0f"),
-    "dependency": ("dependency", ",.0f"),
-}
 
 
 def as_data(evaluation: Evaluation) -> dict[str, Any]:
@@ -47,10 +39,6 @@ def seed_scores(evaluation: Mapping[str, Any]) -> list[float]:
     return list(map(fmean, returns.values()))
 
 
-def with_interval(mean: float, low: float | None, high: float | None, sign: str = "") -> str:
-    return f"{mean:{sign}.3f}" + ("" if low is None else f" ({low:{sign}.3f} to {high:{sign}.3f})")
-
-
 def usage_data(usage: Usage) -> dict[str, Any]:
     return {"usage": usage.model_dump(), "roles": {role: part.model_dump() for role, part in usage.roles.items()}}
 
@@ -71,24 +59,12 @@ def references(job: Job) -> dict[str, Figures | None]:
     return figures
 
 
-def score_table(job: Job, rows: Mapping[str, Mapping[str, Any] | None]) -> Table:
-    names = {"random": "random play", "solver": "solver bot"}
-    found = {names.get(name, name): row for name, row in rows.items() if row}
-    shown = {figure: column for figure, column in COLUMNS.items() if any(figure in row for row in found.values())}
-    return table(
-        [f"{len(job.config.test_seeds)} fresh seeds", *(heading for heading, _ in shown.values())],
-        [
-            [name, *(format(row[figure], form) if figure in row else "" for figure, (_, form) in shown.items())]
-            for name, row in found.items()
-        ],
-    )
+def fresh_table(job: Job, rows: Mapping[str, Mapping[str, Any] | None]) -> Table:
+    return score_table(f"{len(job.config.test_seeds)} fresh seeds", rows)
 
 
 def cost(usage: Usage, *evaluations: Evaluation) -> str:
-    text = (
-        f"{usage.calls:,} model calls and {usage.reused:,} reused; "
-        f"{usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} completion tokens."
-    )
+    text = calls(usage)
     for role, part in sorted(usage.roles.items()):
         if part.empty or part.cut:
             text += f"\nOf the {role}'s {part.calls:,} replies, {part.empty:,} were empty and {part.cut:,} cut off."

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+from tqdm import tqdm
 
 BAD_INPUT, OUTAGE, INTERRUPTED = 2, 3, 130  # exit statuses
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+clock = tqdm.format_interval
 errors = Console(stderr=True, soft_wrap=True)
 
 
@@ -35,15 +37,9 @@ def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] =
     return grid
 
 
-def clock(seconds: float) -> str:
-    return f"{seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60 // 1:02.0f}".removeprefix("0:")
-
-
 @contextmanager
 def hushed() -> Iterator[None]:
     """Keep the libraries' own progress bars and chatter from burying ours. Cut replies are counted, not announced."""
-    from tqdm import tqdm
-
     for name in ("dspy", "optuna"):
         logging.getLogger(name).setLevel(logging.ERROR)
     bar: Any = tqdm

@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, RunTag, Span
 from mlflow.tracing.client import TracingClient
 
 from ..optimizers import Rollout
-from ..optimizers.candidates import diff, fingerprint, with_prompts
+from ..optimizers.candidates import diff, fingerprint
 from ..optimizers.events import Best, CycleBegan, Event, Finished, Judged, Noted, Played, Started
 from ..programs import Usage
 from ..programs.calls import digest
@@ -83,11 +83,10 @@ class RunLog:
                         _name(f"{role}_{name}"): count for name, count in part.model_dump().items()
                     }
                 self._metrics(self.id, {**figures, **usage.model_dump()}, once=self.resumed)
-                if self.started.kind == "optimize":
+                if program:
                     texts = {f"result/{name}.txt": text for name, text in prompts.items()}
                     self._texts(self.id, texts | {"diff.txt": diff(self.started.prompts, prompts)})
-                    result = fingerprint(program or with_prompts(self.started.program, prompts))
-                    self.client.set_tag(self.id, "rapoa.result", result)
+                    self.client.set_tag(self.id, "rapoa.result", fingerprint(program))
                 self.end("FINISHED")
 
     def end(self, status: str) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import dspy
 from filelock import FileLock, Timeout
 
-from ..optimizers.candidates import Prompts, with_prompts
 from ..optimizers.events import Best, Event, Finished, Started, listening
+from ..programs.instructions import Prompts, with_prompts
 from .files import replacing
 from .journal import Journal
 from .store import tracking_uri, warn_of
@@ -64,7 +64,7 @@ class Keeper:
         if self._program is None or not isinstance(event, Started | Best | Finished):
             return
         whole = None if isinstance(event, Started) else event.program
-        if whole or isinstance(event, Finished) or event.prompts != self._saved:
+        if whole or event.prompts != self._saved:
             program = with_prompts(whole or self._program, event.prompts)
             program.set_lm(None)
             with replacing(self.path) as unfinished:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import random
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -11,25 +12,26 @@ import dspy
 from pydantic import Field
 
 from ..metrics import context_figures
-from ..programs import BudgetSpent, Usage
+from ..programs import Usage
 from ..programs.calls import digest
 from ..programs.compression import compressed
 from ..programs.guidelines import fault_of
-from .base import Optimizer
-from .candidates import Candidate, Prompts, prompts_of, with_prompts
-from .caps import capped
+from ..programs.instructions import Prompts, prompts_of, with_prompts
+from .base import Optimizer, run_key
+from .candidates import Candidate
 from .events import Best, CycleBegan, Judged, Noted, emit
 from .guidance import Finding, Guide, events
-from .rollouts import Job, Metric, Rollout, Rollouts
-from .selection import select
-from .settings import ADJUSTABLE, Settings
+from .rollouts import Metric, Rollout, Rollouts
+from .selection import Board, select
+from .settings import Asking, own_fields
 
 SLOWER = 1.5  # times the steps, from which a task that passes both ways counts as harmed
 TIE = 1e-3  # the weight of tokens in the utility step, where they only break ties
 UTILITY = "Keep what the agent turned out to need."
 
 
-class AconSettings(Settings, frozen=True):
+class AconSettings(Asking, frozen=True):
+    cycles: int | None = Field(default=None, ge=0)  # rounds of the stages
     stages: Literal["ut", "co", "utco"] = "utco"  # the utility step, the compression step, or both
     selection: Literal["race", "full"] = "race"
     tasks: int = Field(default=40, ge=1)  # training examples that a guideline is judged on
@@ -37,6 +39,10 @@ class AconSettings(Settings, frozen=True):
     analyses: int = Field(default=30, ge=1)  # the most that one rewrite reads
     slow_tasks: bool = False  # whether a task that passes with many more steps is analyzed too
     cost_weight: float = Field(default=0.1, ge=0)  # λ: the success rate that all the context tokens are worth
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return 1 if self.cycles is None else self.cycles, self.max_episodes or math.inf
 
 
 class ACON(Optimizer[AconSettings]):
@@ -53,8 +59,7 @@ class ACON(Optimizer[AconSettings]):
         mutator_lm: dspy.BaseLM | None = None,
         **settings: Any,
     ) -> None:
-        given = {name: value for name, value in settings.items() if value is not None}
-        super().__init__(metric, AconSettings.checked({"cycles": 1} | given))
+        super().__init__(metric, AconSettings.checked(settings))
         self.lms = {"analyzer": analyzer_lm or dspy.settings.lm, "mutator": mutator_lm or dspy.settings.lm}
 
     def compile(self, student: Any, *, trainset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -62,72 +67,42 @@ class ACON(Optimizer[AconSettings]):
         if not (compression and compression.compressors):
             raise ValueError("ACON learns guidelines, so the agent needs history or observation compression, or both.")
         rollouts = Rollouts.under(settings, student, self.metric, trainset, 32)
-        self.lineage, start = [], prompts_of(rollouts.program)
+        start = prompts_of(rollouts.program)
         for name in compression.compressors:
             if fault := fault_of(name, start[name]):
                 raise ValueError(f"The guideline of the {name.replace('_', ' ')} cannot be used. {fault}")
         plan = [(name, stage) for name in compression.compressors for stage in ("ut", "co") if stage in settings.stages]
-        plan *= settings.cycles or 0
+        plan *= int(settings.limits[0])
         # A step costs up to 3 episodes a task if raced, and one for each candidate otherwise.
         each = 1 + len(plan) * (3 if settings.selection == "race" else settings.candidates + 1)
         size = int(min(settings.tasks, len(trainset), rollouts.budget / each))
         if size < 2:
             raise ValueError(f"ACON needs 2 training examples and {2 * each} episodes, or more.")
-        search = Search(
-            rollouts,
-            settings,
-            Guide(settings, self.lms),
-            random.Random(settings.seed).sample(trainset, size),
-            self.lineage,
-        )
-
-        about = rollouts.describe(search.examples, self.lms) | {"optimizer": "acon"}
-        about |= settings.model_dump(
-            include={*AconSettings.model_fields} - {*Settings.model_fields} | {"seed", "cycles", "max_episodes"}
-        )
-        key = digest(rollouts.key, about | dict.fromkeys(ADJUSTABLE), start, search.examples[0].toDict())
-        with capped(settings, [*rollouts.models.values(), *self.lms.values()]):
-            self._announce(rollouts, key, about, min(rollouts.budget, size * each))
-            try:
-                with rollouts:
-                    for cycle, (name, stage) in enumerate(plan, 1):
-                        search.step(cycle, name, stage)
-            except BudgetSpent as reason:
-                emit(Noted(f"{reason} The search ends with the best program so far."))
-        self._conclude(rollouts, search.incumbent)
-        compiled = with_prompts(student, search.incumbent)
-        compiled._compiled = True
-        return compiled
+        examples, guide = random.Random(settings.seed).sample(trainset, size), Guide(settings, self.lms)
+        search = Search(rollouts, settings, guide, examples)
+        self.lineage = search.lineage
+        about = rollouts.describe(examples, self.lms) | {"optimizer": "acon"}
+        about |= settings.model_dump(include=own_fields(AconSettings) | {"seed", "max_episodes"})
+        key = run_key(rollouts, about, examples[0])
+        with self._searching(rollouts, about, key, self.lms.values(), min(rollouts.budget, size * each)):
+            for cycle, (name, stage) in enumerate(plan, 1):
+                search.step(cycle, name, stage)
+        return self._conclude(rollouts, with_prompts(student, search.incumbent))
 
 
 class Search:
-    """No prompts play an example twice."""
-
-    def __init__(
-        self,
-        rollouts: Rollouts,
-        settings: AconSettings,
-        guide: Guide,
-        examples: list[dspy.Example],
-        lineage: list[Candidate],
-    ) -> None:
-        self.rollouts, self.settings, self.guide, self.examples, self.lineage = (
-            rollouts,
-            settings,
-            guide,
-            examples,
-            lineage,
-        )
+    def __init__(self, rollouts: Rollouts, settings: AconSettings, guide: Guide, examples: list[dspy.Example]) -> None:
+        self.rollouts, self.settings, self.guide = rollouts, settings, guide
+        self.board: Board[Prompts] = Board(examples, rollouts.start)
         self.incumbent = prompts_of(rollouts.program)
+        self.lineage: list[Candidate] = []
         self._whole = compressed(rollouts.program, "none")
-        self._jobs: dict[tuple[str, int], Job] = {}
         self._uncompressed: dict[int, Any] = {}
 
     def step(self, cycle: int, name: str, stage: str) -> None:
-        everything = range(len(self.examples))
-        if sum((digest(self.incumbent), at) not in self._jobs for at in everything) > self.rollouts.left:
+        if self.board.unplayed(self.incumbent) > self.rollouts.left:
             return emit(Noted("The episodes are spent."))
-        (played,) = self._play([self.incumbent], everything)
+        (played,) = self.board.play([self.incumbent], self.board.places)
         emit(Best(self.incumbent, fmean(rollout.score for rollout in played)))
         emit(CycleBegan(cycle))
         rng, scope = (
@@ -164,16 +139,10 @@ class Search:
                 cycle, self.incumbent, self.incumbent | {name: text}, notes, Usage(), number=len(self.lineage) + 1
             )
             self.lineage.append(candidate)
-            repeated = any(
-                candidate.prompts == prompts for prompts in (self.incumbent, *(other.prompts for other in field))
-            )
-            if (
-                fault := "It repeats another."
-                if repeated
-                else fault_of(name, text)
-                if text
-                else "The reply was empty or cut off."
-            ):
+            fault = fault_of(name, text) if text else "The reply was empty or cut off."
+            if candidate.prompts in (self.incumbent, *(other.prompts for other in field)):
+                fault = "It repeats another."
+            if fault:
                 candidate.verdict, candidate.reason = "refused", fault
                 emit(Judged(candidate, ()))
             else:
@@ -186,9 +155,9 @@ class Search:
         doubtful = [at for at in fired if not played[at].won or self.settings.slow_tasks]
         for at in doubtful:
             if at not in self._uncompressed and self.rollouts.left >= 1:
-                self._uncompressed[at] = self.rollouts.trace(
-                    self._whole, self.examples[at], digest("whole", prompts_of(self._whole), self.examples[at].toDict())
-                )
+                example = self.board.examples[at]
+                key = digest("whole", prompts_of(self._whole), example.toDict())
+                self._uncompressed[at] = self.rollouts.trace(self._whole, example, key)
         pairs = [(self._uncompressed[at].result(), played[at]) for at in doubtful if at in self._uncompressed]
         harmed = [
             (whole, short)
@@ -212,14 +181,14 @@ class Search:
             return rollout.won - weight * _cost(rollout) / usual
 
         def play(some: Sequence[Candidate], places: range) -> list[list[float]]:
-            return [list(map(value, own)) for own in self._play([each.prompts for each in some], places)]
+            return [list(map(value, own)) for own in self.board.play([each.prompts for each in some], places)]
 
         raced = self.settings.selection == "race"
         choice = select(
             list(map(value, played)), field, play, raced=raced, early=stage == "ut", budget=self.rollouts.left
         )
         for index, (candidate, values) in enumerate(zip(field, choice.values, strict=True)):
-            (own,), other = self._play([candidate.prompts], range(len(values))), played[: len(values)]
+            (own,), other = self.board.play([candidate.prompts], range(len(values))), played[: len(values)]
             candidate.verdict = "accepted" if index == choice.winner else "rejected" if own else "undecided"
             candidate.reason = "The episodes were spent."
             if own:
@@ -231,12 +200,6 @@ class Search:
             if index == choice.winner:
                 self.incumbent = candidate.prompts
                 emit(Best(self.incumbent, fmean(rollout.score for rollout in own)))
-
-    def _play(self, variants: Sequence[Prompts], places: range) -> list[list[Rollout]]:
-        for prompts, at in itertools.product(variants, places):
-            if (digest(prompts), at) not in self._jobs:
-                self._jobs[digest(prompts), at] = self.rollouts.start(prompts, self.examples[at])
-        return [[self._jobs[digest(prompts), at].future.result() for at in places] for prompts in variants]
 
 
 def _cost(rollout: Rollout) -> float:

@@ -12,7 +12,8 @@ from dspy.utils.exceptions import AdapterParseError
 
 from ..programs import Trajectory, Usage
 from ..programs.calls import digest
-from .candidates import Candidate, adopted, fingerprint, prompts_of
+from ..programs.instructions import prompts_of
+from .candidates import Candidate, adopted, fingerprint
 from .events import Best, CycleBegan, Judged, emit
 from .rollouts import Rollout, Rollouts
 

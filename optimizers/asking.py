@@ -14,7 +14,7 @@ from ..programs.starting import rules_for
 from ..prompts import load
 from .events import Noted, emit
 from .evidence import Evidence
-from .settings import Settings
+from .settings import Asking
 
 TEMPERATURE = 0.7
 SMALLEST_SHARE = 1 / 128
@@ -68,7 +68,7 @@ def rules_of(env: str) -> str | None:
     return rules_for(constants(env))
 
 
-def evidence_chars(settings: Settings, lm: Any) -> int:
+def evidence_chars(settings: Asking, lm: Any) -> int:
     """The most episode text in one narrow question to this model."""
     return settings.evidence_chars or getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", 65536) // 8
 

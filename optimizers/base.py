@@ -1,19 +1,23 @@
-"""What every optimizer keeps of a search, and how it announces one."""
+"""How every optimizer begins, breaks off and ends a search."""
 
-import math
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from ..programs import Usage
-from .candidates import Candidate, Prompts, prompts_of
-from .events import Finished, Started, emit
+from ..programs import BudgetSpent, Usage
+from ..programs.calls import digest
+from ..programs.instructions import prompts_of
+from .candidates import Candidate
+from .caps import capped
+from .events import Finished, Judged, Noted, Started, emit
 from .rollouts import Metric, Rollouts
-from .settings import Settings
+from .settings import ADJUSTABLE, Common
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=Common)
 
 
 class Optimizer(Teleprompter, Generic[S]):
@@ -28,34 +32,46 @@ class Optimizer(Teleprompter, Generic[S]):
         self.lineage: list[Candidate] = []
         self.usage, self.played, self.tokens = Usage(), 0, 0
 
-    def _announce(
-        self, rollouts: Rollouts, key: str, about: dict[str, Any], episodes: float, cycles: float = math.inf
-    ) -> None:
-        self.usage, self._key = rollouts.usage, key
-        emit(
-            Started(
-                "optimize",
-                key,
-                about,
-                rollouts.program,
-                prompts_of(rollouts.program),
-                episodes,
-                cycles,
-                usage=self.usage,
-            )
-        )
-        self._tokens_before = rollouts.tokens_at(key)
-
-    def _conclude(
+    @contextmanager
+    def _searching(
         self,
         rollouts: Rollouts,
-        prompts: Prompts,
-        figures: Mapping[str, float] | None = None,
-        program: dspy.Module | None = None,
-    ) -> None:
-        """`program` is the result, if more than its prompts has changed."""
-        self.played = rollouts.played
+        about: dict[str, Any],
+        key: str,
+        helpers: Iterable[Any] = (),
+        episodes: float | None = None,
+    ) -> Iterator[None]:
+        """Announce the search, and put the caps in force. One that is reached ends the block without an error.
+
+        `helpers` are the optimizer's own models, and `episodes` its plan, if that is less than the budget.
+        """
+        self.usage, self._key, program = rollouts.usage, key, rollouts.program
+        limits = episodes or rollouts.budget, self.settings.limits[0]
+        with capped(self.settings, [*rollouts.models.values(), *helpers]):
+            emit(Started("optimize", key, about, program, prompts_of(program), *limits, usage=self.usage))
+            self._tokens_before = rollouts.tokens_at(key)
+            try:
+                with rollouts:
+                    yield
+            except BudgetSpent as reason:
+                for candidate in self.lineage:
+                    if candidate.verdict == "open":
+                        candidate.verdict, candidate.reason = "undecided", str(reason)
+                        emit(Judged(copy.copy(candidate), ()))
+                emit(Noted(f"{reason} The search ends with the best program so far."))
+
+    def _conclude(self, rollouts: Rollouts, compiled: Any, figures: Mapping[str, float] | None = None) -> Any:
+        self.played, compiled._compiled = rollouts.played, True
         self.tokens = rollouts.tokens_at(self._key, self.played) - self._tokens_before
         accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)
         counts = {"episodes": self.played, "tokens": self.tokens, "candidates": len(self.lineage), "accepted": accepted}
-        emit(Finished(prompts, {**(figures or {}), **counts}, self.usage, program))
+        # A copy, since listeners may read it after the user has changed it.
+        emit(Finished(prompts_of(compiled), {**(figures or {}), **counts}, self.usage, compiled.deepcopy()))
+        return compiled
+
+
+def run_key(
+    rollouts: Rollouts, about: dict[str, Any], first: dspy.Example, *more: Any, free: Iterable[str] = ADJUSTABLE
+) -> str:
+    """The same for a search and its resumption, which may differ in the `free` settings."""
+    return digest(rollouts.key, about | dict.fromkeys(free), prompts_of(rollouts.program), first.toDict(), *more)

@@ -9,8 +9,8 @@ import dspy
 
 from ..programs import Agent, Usage, Workflow
 from ..programs.calls import digest
+from ..programs.instructions import Prompts, prompts_of, with_prompts
 
-Prompts = dict[str, str]  # predictor name -> instructions
 Verdict = Literal["open", "accepted", "rejected", "refused", "undecided"]
 
 
@@ -44,19 +44,6 @@ class Candidate:
     @property
     def diff(self) -> str:
         return diff(self.parent, self.prompts)
-
-
-def prompts_of(program: dspy.Module) -> Prompts:
-    return {name: p.signature.instructions for name, p in program.named_predictors()}  # pyright: ignore
-
-
-def with_prompts(program: dspy.Module, prompts: Mapping[str, str]) -> dspy.Module:
-    copy = program.deepcopy()
-    for name, predictor in copy.named_predictors():
-        signature: Any = predictor.signature
-        if signature is not None and signature.instructions != prompts[name]:
-            predictor.signature = signature.with_instructions(prompts[name])
-    return copy
 
 
 def adopted(program: dspy.Module, source: dspy.Module) -> Any:

@@ -7,11 +7,11 @@ from typing import Any
 import dspy
 
 from ..programs.allowance import Allowance
-from .settings import CAPS, Settings
+from .settings import CAPS, Common
 
 
 @contextmanager
-def capped(settings: Settings, lms: Iterable[Any]) -> Iterator[None]:
+def capped(settings: Common, lms: Iterable[Any]) -> Iterator[None]:
     """What the run's folder has already spent counts too. Inside another such block, that block's caps hold."""
     caps = [getattr(settings, name) for name in CAPS]
     if dspy.settings.get("rapoa_allowance") or not any(caps):

@@ -11,8 +11,9 @@ from dspy.utils.exceptions import AdapterParseError
 from ..envs import TextEnv
 from ..programs import Agent
 from ..programs.adapter import Sentence
+from ..programs.instructions import Prompts
 from .asking import Role, evidence_chars, game_of, world_of
-from .candidates import Candidate, Prompts, Proposal
+from .candidates import Candidate, Proposal
 from .edits import pieces
 from .evidence import Evidence, clip, write_episode, write_step
 from .hindsight import Moment, moments, winning_moments

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
-from .candidates import Prompts
+from ..programs.instructions import Prompts
 
 START = 0  # the "edit" that wrote the starting prompts
 BOUNDARY = re.compile(r"(?=\n)|(?<=[.!?])(?= )")

@@ -11,7 +11,7 @@ from ..metrics import context_figures
 from ..programs import Usage
 from ..programs.agent import fitted
 from ..programs.calls import digest, is_deterministic
-from .candidates import prompts_of
+from ..programs.instructions import prompts_of
 from .events import Finished, Started, emit
 from .rollouts import Metric, Rollout, Rollouts
 

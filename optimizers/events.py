@@ -10,7 +10,8 @@ import dspy
 from dspy.dsp.utils.settings import thread_local_overrides
 
 from ..programs import Usage
-from .candidates import Candidate, Prompts
+from ..programs.instructions import Prompts
+from .candidates import Candidate
 
 if TYPE_CHECKING:
     from .rollouts import Rollout
@@ -70,7 +71,7 @@ class Finished:
     prompts: Prompts
     figures: Mapping[str, float]
     usage: Usage
-    program: dspy.Module | None = None  # if more than the prompts has changed
+    program: dspy.Module | None = None  # the result of an optimization
 
 
 Event = Started | Played | CycleBegan | Noted | Judged | Best | Finished

@@ -12,7 +12,7 @@ from ..programs.guidelines import SLOT, result_of, split
 from .asking import Role, evidence_chars
 from .evidence import clip, write_episode, write_step
 from .rollouts import Rollout
-from .settings import Settings
+from .settings import Asking
 
 Finding = dict[str, str]
 SHORTEST_ADVICE = 40  # characters before the first slot, without which the whole guideline is rewritten
@@ -90,7 +90,7 @@ def _words(text: str) -> set[str]:
 
 
 class Guide:
-    def __init__(self, settings: Settings, lms: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Asking, lms: Mapping[str, Any]) -> None:
         self.chars = max(2048, evidence_chars(settings, lms["analyzer"]))
         self._contrast = Role("analyzer", Contrast, "contrast", lms["analyzer"], settings.analyzer_tokens)
         self._trim = Role("analyzer", Trim, "trimmer", lms["analyzer"], settings.analyzer_tokens)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import dspy
 
-from .candidates import Candidate, Prompts, Verdict, prompts_of
-from .events import Judged, Noted, emit
+from ..programs.instructions import prompts_of
+from .candidates import Candidate, Verdict
+from .events import Judged, emit
 from .evidence import Evidence
 from .rollouts import Rollout, Rollouts
 from .settings import Settings
@@ -37,16 +38,8 @@ class Protocol(ABC):
     def gate(self, candidates: Iterator[Candidate]) -> None:
         """Test candidates, which are proposed only as they are drawn."""
 
-    def finish(self) -> Prompts:
-        return self.incumbent
-
-    def break_off(self, reason: str) -> Prompts:
-        """End without another episode."""
-        for candidate in self.lineage:
-            if candidate.verdict == "open":
-                self.decide(candidate, "undecided", reason)
-        emit(Noted(f"{reason} The search ends with the best program so far."))
-        return self.incumbent
+    def finish(self) -> None:  # noqa: B027
+        """Settle the incumbent, once no more edits will come."""
 
     @property
     def out_of_ideas(self) -> bool:

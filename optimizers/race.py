@@ -10,7 +10,8 @@ from typing import NamedTuple
 import dspy
 
 from ..metrics import paired
-from .candidates import Candidate, Prompts, Verdict
+from ..programs.instructions import Prompts
+from .candidates import Candidate, Verdict
 from .edits import Edits
 from .events import Best, Noted, emit
 from .evidence import Evidence
@@ -112,7 +113,7 @@ class Race(Protocol):
         due = self._taken + int(self.width * (DUE + LAG * self.reentrant))
         self._requests.append(Request(self.rollouts.spawn(draw), self.accepted, due))
 
-    def finish(self) -> Prompts:
+    def finish(self) -> None:
         """Settle the open edits, shed accepted ones that no longer look useful, and confirm the rest."""
         self._closing, baseline = True, []
         while self._advance():
@@ -130,7 +131,6 @@ class Race(Protocol):
             self._confirm(baseline, self._confirming(self.incumbent))
         for job in baseline:
             job.future.result()
-        return self.incumbent
 
     @property
     def _spare(self) -> float:

@@ -8,11 +8,11 @@ from typing import Any
 
 import dspy
 
-from ..programs import BudgetSpent, Usage
+from ..programs import Usage
 from ..programs.calls import digest
-from .base import Optimizer
-from .candidates import Candidate, Prompts, prompts_of, with_prompts
-from .caps import capped
+from ..programs.instructions import Prompts, prompts_of, with_prompts
+from .base import Optimizer, run_key
+from .candidates import Candidate
 from .coach import Coach
 from .events import CycleBegan, emit
 from .evidence import Evidence
@@ -24,7 +24,6 @@ from .rollouts import Metric, Rollouts
 from .settings import ADJUSTABLE, Settings
 
 Proposer = Callable[[Prompts, Evidence, Sequence[Candidate]], Iterable[Mapping[str, str]]]
-PARTS = {"paper": (Paper, Reflection), "race": (Race, Coach)}
 SHORTEST = 50  # characters; no edit may cut a prompt down to fewer
 
 
@@ -61,25 +60,20 @@ class RAPOA(Optimizer[Settings]):
             raise ValueError(f"RAPOA.compile takes no {next(iter(kwargs), 'teacher')}.")
         threads = 20 if self.settings.protocol == "paper" else 2 * race_width(self.settings)
         rollouts = Rollouts.under(self.settings, student, self.metric, trainset, threads)
-        with capped(self.settings, [*rollouts.models.values(), *self._helpers.values()]):
-            protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
-            try:
-                with rollouts:
-                    for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
-                        evidence = protocol.play(cycle)
-                        if evidence is None:
-                            break
-                        emit(CycleBegan(cycle))
-                        lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
-                        protocol.gate(self._candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
-                    prompts = protocol.finish()
-            except BudgetSpent as reason:
-                prompts = protocol.break_off(str(reason))
-
-        self._conclude(rollouts, prompts, protocol.figures)
-        compiled = with_prompts(student, prompts)
-        compiled._compiled = True
-        return compiled
+        protocol, propose = self._begin(rollouts, list(trainset), list(valset or ()))
+        about = rollouts.describe(trainset, self._helpers) | self.settings.model_dump()
+        about["proposer"] = getattr(propose, "__name__", type(propose).__name__)
+        key = run_key(rollouts, about, trainset[0], len(valset or ()), free=(*ADJUSTABLE, "examples"))
+        with self._searching(rollouts, about, key, self._helpers.values()):
+            for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
+                evidence = protocol.play(cycle)
+                if evidence is None:
+                    break
+                emit(CycleBegan(cycle))
+                lineage = [copy.copy(candidate) for candidate in protocol.lineage[-protocol.memory :]]
+                protocol.gate(self._candidates(propose, protocol.incumbent, evidence, lineage, rollouts))
+            protocol.finish()
+        return self._conclude(rollouts, with_prompts(student, protocol.incumbent), protocol.figures)
 
     @property
     def _helpers(self) -> dict[str, Any]:
@@ -88,7 +82,7 @@ class RAPOA(Optimizer[Settings]):
     def _begin(
         self, rollouts: Rollouts, trainset: list[dspy.Example], valset: list[dspy.Example]
     ) -> tuple[Protocol, Proposer]:
-        """Check everything that can be checked for free, and announce the run."""
+        """Check everything that can be checked for free."""
         settings, start = self.settings, prompts_of(rollouts.program)
         if not start:
             raise ValueError("The program has no predictor, and so no prompt to improve.")
@@ -97,18 +91,12 @@ class RAPOA(Optimizer[Settings]):
         seen = {digest(example.inputs().toDict()) for example in trainset}
         if any(digest(example.inputs().toDict()) in seen for example in valset):
             raise ValueError("The valset shares examples with the trainset. Keep them apart, or give no valset.")
-        protocol_type, proposer_type = PARTS[settings.protocol]
-        protocol = protocol_type(rollouts, settings, trainset, valset)
-        protocol.reentrant = self.proposer is None
-        proposer = self.proposer or proposer_type(rollouts, settings, self.lms)
-        self.lineage = protocol.lineage
-
-        about = rollouts.describe(trainset, self._helpers) | settings.model_dump()
-        about["proposer"] = getattr(proposer, "__name__", type(proposer).__name__)
-        fixed = about | dict.fromkeys((*ADJUSTABLE, "examples"))
-        key = digest(rollouts.key, fixed, start, trainset[0].toDict(), len(valset))
-        self._announce(rollouts, key, about, rollouts.budget, settings.limits[0])
-        return protocol, proposer
+        paper = settings.protocol == "paper"
+        protocol = (Paper if paper else Race)(rollouts, settings, trainset, valset)
+        protocol.reentrant, self.lineage = self.proposer is None, protocol.lineage
+        if self.proposer:
+            return protocol, self.proposer
+        return protocol, Reflection(settings, self.lms) if paper else Coach(rollouts, settings, self.lms)
 
     def _candidates(
         self, propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts

@@ -6,12 +6,12 @@ from typing import Literal
 import dspy
 
 from ..programs.adapter import Block
+from ..programs.instructions import Prompts
 from .asking import Role, world_of, write_prompts
-from .candidates import Candidate, Prompts, Proposal
+from .candidates import Candidate, Proposal
 from .events import Noted, emit
 from .evidence import Evidence, write_episode, write_lineage
-from .rollouts import Rollouts
-from .settings import Settings
+from .settings import Asking
 
 SAMPLES = 4  # the first, and three more after skips
 PARTS = ("module", "step", "change_type", "place", "problem", "suggestion")
@@ -51,7 +51,7 @@ class Mutate(dspy.Signature):
 
 
 class Reflection:
-    def __init__(self, rollouts: Rollouts | None, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
+    def __init__(self, settings: Asking, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         self.chars = settings.evidence_chars
         self.analyzer = Role("analyzer", Analyze, "analyzer", lms["analyzer"], settings.analyzer_tokens)
         self.mutator = Role("mutator", Mutate, "mutator", lms["mutator"], settings.mutator_tokens)

@@ -11,16 +11,15 @@ import dspy
 from dspy.utils.exceptions import AdapterParseError, ContextWindowExceededError
 
 from ..programs import BudgetSpent
-from ..programs.calls import digest, managed
+from ..programs.calls import managed
 from .arena import Arena, ForgivingAdapter, OutOfEpisodes
 from .asking import evidence_chars, rules_of
-from .base import Optimizer
-from .candidates import adopted, prompts_of
-from .caps import capped
+from .base import Optimizer, run_key
+from .candidates import adopted
 from .events import Noted, emit
 from .evidence import write_episode
 from .rollouts import Metric, Rollouts
-from .settings import Settings
+from .settings import Asking
 
 DEMOS = 4  # for each predictor, which is DSPy's default
 SUCCESS = 1e-9  # the least score that makes an episode a demonstration
@@ -37,7 +36,7 @@ class Contest:
     valset: list[dspy.Example]
     budget: int
     lm: Any  # for its own questions
-    settings: Settings
+    settings: Asking
     threads: int
 
     @property
@@ -145,19 +144,17 @@ RIVALS: dict[str, tuple[Callable[[Contest], dspy.Module], int]] = {
 }
 
 
-class Rival(Optimizer[Settings]):
+class Rival(Optimizer[Asking]):
     """`Rival("gepa", metric, max_episodes=200)` is DSPy's optimizer under RAPOA's budget, journal and tracking.
 
-    Of RAPOA's settings, those for budgets, seeds, threads, reuse and evidence apply.
+    `settings` are the fields of `Asking`.
     """
 
     def __init__(self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Any) -> None:
-        super().__init__(metric, Settings.checked(settings))
+        super().__init__(metric, Asking.checked(settings))
         if name not in RIVALS:
             raise ValueError(f"Unknown optimizer {name!r}. Choose one of: {', '.join(RIVALS)}.")
         self.name, self.lm = name, proposer_lm
-        if self.settings.limits[1] == math.inf:
-            raise ValueError(f"{name} has no cycles. Give it max_episodes.")
         self.budget = int(self.settings.limits[1])
         if self.budget < RIVALS[name][1]:
             raise ValueError(f"{name} needs {RIVALS[name][1]} episodes or more to try anything, and has {self.budget}.")
@@ -186,15 +183,10 @@ class Rival(Optimizer[Settings]):
 
         about = rollouts.describe(trainset, {"proposer": lm}) | {"optimizer": self.name}
         about |= settings.model_dump(include={"max_episodes", "seed", "inference_seed", "reuse", "evidence_chars"})
-        start = prompts_of(rollouts.program)
-        key = digest(rollouts.key, about, start, trainset[0].toDict())
-        with capped(settings, [*rollouts.models.values(), lm]), rollouts:
-            self._announce(rollouts, key, about, self.budget)
-            result = adopted(rollouts.program, self._search(contest, rollouts, key))
-        self._conclude(rollouts, prompts_of(result), program=result)
-        compiled = adopted(student, result)
-        compiled._compiled = True
-        return compiled
+        key = run_key(rollouts, about, trainset[0], free=())
+        with self._searching(rollouts, about, key, [lm]):
+            arena.keep(self._search(contest, rollouts, key))
+        return self._conclude(rollouts, adopted(student, arena.best))
 
     def _search(self, contest: Contest, rollouts: Rollouts, key: str) -> dspy.Module:
         own = {"lm": contest.lm, "adapter": ForgivingAdapter(), "callbacks": [*dspy.settings.callbacks, contest.arena]}

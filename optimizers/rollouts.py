@@ -19,9 +19,10 @@ from ..programs import Agent, Trajectory, Usage
 from ..programs.agent import fitted, outcome
 from ..programs.calls import Memory, Scope, Shared, digest, identity, managed
 from ..programs.failures import stop_for
-from .candidates import Prompts, prompts_of, structure_of, with_prompts
+from ..programs.instructions import Prompts, prompts_of, with_prompts
+from .candidates import structure_of
 from .events import Played, emit
-from .settings import Settings
+from .settings import Common
 
 T = TypeVar("T")
 Metric = Callable[..., Any]
@@ -110,7 +111,7 @@ class Rollouts:
 
     @classmethod
     def under(
-        cls, settings: Settings, program: dspy.Module, metric: Metric, examples: Sequence[dspy.Example], threads: int
+        cls, settings: Common, program: dspy.Module, metric: Metric, examples: Sequence[dspy.Example], threads: int
     ) -> Self:
         """For an optimizer's search. `threads` holds unless the settings give a number."""
         return cls(
@@ -158,19 +159,23 @@ class Rollouts:
 
     def first_budget(self, *run: Any) -> float:
         """The budget that a run began with. It has been raised since if it is less than the present one."""
-        return min(self.budget, self._first(self.budget, "budget", run))
+        return min(self.budget, self._first(lambda: self.budget, "budget", run))
 
     def tokens_at(self, *point: Any) -> int:
         """The tokens of all distinct replies when a run first came to this point, whichever job or process paid."""
+        return int(self._first(self._tokens, "tokens", point))
+
+    def _tokens(self) -> int:
         journal: Any = self._journal
         spent = journal.spent() if journal else [("", self.usage.prompt_tokens, self.usage.completion_tokens)]
-        return int(self._first(sum(read + written for _, read, written in spent), "tokens", point))
+        return sum(read + written for _, read, written in spent)
 
-    def _first(self, value: float, *name: Any) -> float:
+    def _first(self, measure: Callable[[], float], *name: Any) -> float:
         if self._journal is None:
-            return value
-        self._journal.put(key := digest(self.key, *name), str(value))  # an earlier entry stays
-        return float(self._journal.get(key) or value)
+            return measure()
+        if (stored := self._journal.get(key := digest(self.key, *name))) is None:
+            self._journal.put(key, stored := str(measure()))
+        return float(stored)
 
     def variant(self, prompts: Prompts) -> Any:
         """The program with these prompts. It is shared, so it must not be changed."""
@@ -271,8 +276,7 @@ class Rollouts:
             return prediction, [Call(names[id(p)], i, o.toDict()) for p, i, o in trace if id(p) in names]
         kept = []
         for predictor in names if traced else ():
-            own = [at for at, call in enumerate(trace) if id(call[0]) == predictor]
-            kept += own[:: -math.ceil(len(own) / TRACED) or -1]
+            kept += _spread([at for at, call in enumerate(trace) if id(call[0]) == predictor])
         return prediction, [
             Call(names[id(p)], {name: v for name, v in i.items() if not isinstance(v, dspy.History)}, o.toDict())
             for p, i, o in map(trace.__getitem__, sorted(kept))
@@ -286,6 +290,11 @@ class Rollouts:
         if not math.isfinite(score):
             raise ValueError(f"The metric returned {score} for {example}. It must return a finite number.")
         return score, str(getattr(result, "feedback", None) or "")
+
+
+def _spread(places: list[int]) -> list[int]:
+    """At most `TRACED`, evenly spaced and with the last among them."""
+    return places[::-1][:: max(1, math.ceil(len(places) / TRACED))]
 
 
 def _trajectory(prediction: Any) -> Trajectory | None:

@@ -1,16 +1,38 @@
 """Chooses among whole alternatives, of which only one can be used, on paired examples."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+import dspy
 
 from ..metrics import paired
+from ..programs.calls import digest
+from .rollouts import Job, Rollout
 
 T = TypeVar("T")
 Values = Callable[[Sequence[T], range], list[list[float]]]  # plays alternatives on some examples, by their places
 FIRST_SHARE = 8  # a race begins on this fraction of the examples
 SURE = 0.05  # the p-value at which a lead ends a race early
+
+
+class Board(Generic[T]):
+    """Alternatives' rollouts on one list of examples. None plays an example twice."""
+
+    def __init__(self, examples: Sequence[dspy.Example], start: Callable[[T, dspy.Example], Job]) -> None:
+        self.examples, self.places, self._start = examples, range(len(examples)), start
+        self._jobs: defaultdict[str, list[Job]] = defaultdict(list)
+
+    def unplayed(self, alternative: T) -> int:
+        return len(self.examples) - len(self._jobs[digest(alternative)])
+
+    def play(self, alternatives: Sequence[T], places: range) -> list[list[Rollout]]:
+        rows = [self._jobs[digest(each)] for each in alternatives]
+        for alternative, jobs in zip(alternatives, rows, strict=True):
+            jobs += [self._start(alternative, example) for example in self.examples[len(jobs) : places.stop]]
+        return [[jobs[at].future.result() for at in places] for jobs in rows]
 
 
 class Choice(NamedTuple):

@@ -1,8 +1,8 @@
-"""RAPOA's settings, declared once: the constructor, config files, flags and MLflow all use these names."""
+"""Settings, declared once: constructors, config files, flags and MLflow all use these names."""
 
 import difflib
 import math
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, model_validator
 
@@ -12,26 +12,52 @@ RACE_ONLY = ("width", "max_growth", "short_looks")
 CAPS = ("max_tokens", "max_cost", "max_minutes")
 # A run that differs in these alone is the same run, resumed or extended.
 ADJUSTABLE = {"num_threads", "cycles", "max_episodes", "prices", *CAPS}
+EPISODES = 640
 
 
-class Settings(BaseModel, extra="forbid", frozen=True):
-    protocol: Literal["race", "paper"] = "race"
-    threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always
-    cycles: int | None = Field(default=None, ge=0)  # calls of the proposer
+class Common(BaseModel, extra="forbid", frozen=True):
+    """What every optimizer takes."""
+
     max_episodes: int | None = Field(default=None, ge=1)  # calls of the program
     max_tokens: int | None = Field(default=None, ge=1)  # prompt and completion, of all the calls that a model answers
     max_cost: float | None = Field(default=None, gt=0)  # US dollars
     max_minutes: float | None = Field(default=None, gt=0)
     prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}  # for a million prompt and completion tokens
-    modules: str = "both"  # what may be edited: "both" (all), "random" (one drawn each cycle) or a predictor's name
     seed: int = 0
     inference_seed: int = 1
     num_threads: int | None = Field(default=None, ge=1, le=1024)  # changes the speed, never the result
     reuse: bool = True  # whether an exact repeat at temperature 0 is answered from memory
     failure_score: float = 0.0  # of a call in which DSPy could not parse a reply
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        return checked(cls, values)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The most cycles and the most episodes."""
+        return math.inf, self.max_episodes or EPISODES
+
+    def part(self, schema: type["Common"]) -> dict[str, Any]:
+        """The keywords for an optimizer that takes only some of these settings."""
+        return {name: value for name in schema.model_fields if (value := getattr(self, name)) is not None}
+
+
+class Asking(Common, frozen=True):
+    """For the optimizers that have a model read episodes and write prompts."""
+
     analyzer_tokens: int = Field(default=32768, ge=1)
     mutator_tokens: int = Field(default=8192, ge=1)
     evidence_chars: int | None = Field(default=None, ge=200)  # the most episode text in one question to the analyzer
+
+
+class Settings(Asking, frozen=True):
+    """RAPOA's."""
+
+    protocol: Literal["race", "paper"] = "race"
+    threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always
+    cycles: int | None = Field(default=None, ge=0)  # calls of the proposer
+    modules: str = "both"  # what may be edited: "both" (all), "random" (one drawn each cycle) or a predictor's name
 
     rule: Literal["mean", "wilcoxon"] = "mean"
     pressure: Literal["hsp", "lsp"] = "hsp"
@@ -42,12 +68,6 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     width: int | None = Field(default=None, ge=1, le=1024)  # episodes under way at once
     max_growth: int = Field(default=4000, ge=0)  # characters that a prompt may gain over its start
     short_looks: bool = True  # whether the search stops an agent that is stuck; confirmation never does
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fold_case(cls, values: Any) -> Any:
-        named = ("protocol", "rule", "pressure")
-        return {k: v.strip().lower() if k in named and isinstance(v, str) else v for k, v in values.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,20 +81,23 @@ class Settings(BaseModel, extra="forbid", frozen=True):
             raise ValueError(f"analyzed ({self.analyzed}) cannot exceed bag_size ({self.bag_size})")
         return self
 
-    @classmethod
-    def checked(cls, values: dict[str, Any]) -> Self:
-        return checked(cls, values)
-
     @property
     def limits(self) -> tuple[float, float]:
-        """The most cycles and the most episodes. A protocol's own default holds only if neither is given."""
+        """A protocol's own default holds only if neither is given."""
         if self.cycles is None and self.max_episodes is None:
-            return (20, math.inf) if self.protocol == "paper" else (math.inf, 640)
+            return (20, math.inf) if self.protocol == "paper" else (math.inf, EPISODES)
         return math.inf if self.cycles is None else self.cycles, self.max_episodes or math.inf
 
 
+def own_fields(schema: type[Common]) -> set[str]:
+    """The settings that an optimizer shares with no other."""
+    return schema.model_fields.keys() - Asking.model_fields.keys()
+
+
 def checked(schema: type[Schema], values: dict[str, Any]) -> Schema:
-    """Validate, or raise a `ValueError` that names the first fault in a sentence."""
+    """Validate, or raise a `ValueError` that names the first fault in a sentence. Choices ignore letter case."""
+    choices = {name for name, field in schema.model_fields.items() if _is_choice(field.annotation)}
+    values = {k: choice_name(v) if k in choices and isinstance(v, str) else v for k, v in values.items()}
     try:
         return schema.model_validate(values)
     except ValidationError as failure:
@@ -84,3 +107,11 @@ def checked(schema: type[Schema], values: dict[str, Any]) -> Schema:
         nearest = difflib.get_close_matches(name, schema.model_fields, n=1, cutoff=0)
         raise ValueError(f"Unknown setting {name!r}." + f" The nearest is {nearest[0]!r}." * (len(error["loc"]) == 1))
     raise ValueError(f"Bad setting{f' {name}' if name else ''}: {error['msg'].removeprefix('Value error, ')}.")
+
+
+def choice_name(value: object) -> str:
+    return str(value).strip().lower().replace("_", "-")
+
+
+def _is_choice(annotation: Any) -> bool:
+    return any(get_origin(each) is Literal for each in (annotation, *get_args(annotation)))

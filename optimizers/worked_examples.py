@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..programs import Agent, Step
-from .candidates import Prompts
+from ..programs.instructions import Prompts
 from .decision_list import Rule, decision_list
 from .hindsight import Moment, sightings
 

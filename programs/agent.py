@@ -17,8 +17,10 @@ from .calls import Scope, managed, own_scope
 from .compression import Compression
 from .failures import Overflow, blaming, stop_for
 from .guidelines import COMPRESSORS
+from .instructions import prompts_of, with_prompts
 from .records import Ending, Step, Trajectory
 from .starting import prompt_for
+from .stored import check_format
 
 FORMAT = 2  # of the "rapoa" entry in a saved program; one without compression is still written as 1
 GIVE_UP = "done"
@@ -35,9 +37,7 @@ class Agent(dspy.Module):
     reply_tokens: ClassVar[int] = 512  # unless its model sets max_tokens
     compression: Compression | None = None
     may_give_up: ClassVar[bool] = False
-    forgets: ClassVar[bool] = (
-        False  # whether a decision depends on no more than the last `window` + 1 steps; not inherited
-    )
+    forgets: ClassVar[bool] = False  # whether it decides by the last `window` + 1 steps alone; not inherited
 
     def __init__(self, window: int = 0, max_steps: int | None = None) -> None:
         super().__init__()
@@ -58,17 +58,13 @@ class Agent(dspy.Module):
         """This agent, or a copy in which the prompts that are still BabyAI's starting ones are that game's."""
         changes = {
             name: text
-            for name, predictor in self.named_predictors()
+            for name, own in prompts_of(self).items()
             for style in STYLES
             if name in SHIPPED
-            and _instructions(predictor) == starting_prompt("babyai", style, name)
-            and (text := prompt_for(constants(env), style, name)) != _instructions(predictor)
+            and own == starting_prompt("babyai", style, name)
+            and (text := prompt_for(constants(env), style, name)) != own
         }
-        agent = self.deepcopy() if changes else self
-        for name, predictor in agent.named_predictors():
-            if name in changes:
-                predictor.signature = predictor.signature.with_instructions(changes[name])  # pyright: ignore
-        return agent
+        return with_prompts(self, changes) if changes else self
 
     def forward(self, env: str, seed: int) -> dspy.Prediction:
         scope = dspy.settings.get("rapoa_scope") or own_scope(env, seed, self.dump_state())
@@ -174,8 +170,7 @@ class Agent(dspy.Module):
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         about = state.get("rapoa")
-        if about and about["format"] > FORMAT:
-            raise ValueError(f"The program has format {about['format']}, from a newer release. Upgrade rapoa.")
+        check_format("The program", about["format"] if about else 1, FORMAT)
         kinds = [vars(kind).get("name", "").rpartition(":")[2] for kind in type(self).__mro__]
         if about and about["agent"].rpartition(":")[2] not in kinds:
             raise ValueError(f"The program was saved from a {about['agent']} agent, not a {self.name} agent.")
@@ -217,7 +212,3 @@ def _seen(observation: Observation, info: dict[str, Any]) -> Step:
 
 def _gives_up(game: TextEnv, action: str) -> bool:
     return not game.accepts(action) and action.strip(" .").lower() == GIVE_UP
-
-
-def _instructions(predictor: Any) -> str:
-    return predictor.signature.instructions

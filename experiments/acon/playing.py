@@ -3,13 +3,15 @@
 from typing import Any
 
 from ...envs.registry import constants
+from ...optimizers.acon import AconSettings
 from ...optimizers.events import listening
+from ...optimizers.settings import Settings, own_fields
 from ...programs.compression import EVERYTHING
 from .. import play
 from ..config import Config, load_layers
 from ..estimate import estimate, estimate_of
 from ..job import Job
-from ..terminal import Result, hushed, plain
+from ..terminal import Result, plain
 from .outputs import Outputs
 
 
@@ -27,7 +29,7 @@ def _perform(command: str, flags: dict[str, Any], fixed: dict[str, Any]) -> Resu
     if dry_run:
         return estimate_of([estimate(job)])
     job.connect()
-    with job.running(), hushed(), listening(Outputs(job.folder).hear):
+    with job.running(), listening(Outputs(job.folder).hear):
         result = play.play(job) if command == "evaluate" else play.optimize(job)
     data = result.data | {"out": str(job.folder)}
     return Result(
@@ -39,6 +41,8 @@ def _config(flags: dict[str, Any], fixed: dict[str, Any]) -> Config:
     """Unless the settings say otherwise, the agent is one that keeps its whole history."""
     kind, threshold = flags.pop("compression", None), flags.pop("tokens", None)
     base, flagged = load_layers(flags)
+    if foreign := flagged.keys() & own_fields(Settings) - own_fields(AconSettings):
+        raise ValueError(f"{min(foreign)} is a setting of RAPOA. The thresholds of compression are set by --threshold.")
     values = base | flagged | fixed
     options = {}
     for given in (base.get("compression"), flagged.get("compression"), kind):

@@ -4,10 +4,11 @@ from typing import Any
 
 from ...metrics import answer_correct
 from ...optimizers import ARC
-from ..terminal import Result, hushed, plain
+from ..scoring import calls
+from ..terminal import Result, plain
 from .compare import compare
 from .job import ArcJob, arc_values
-from .scores import as_data, on_test, score_table
+from .scores import accuracy_table, as_data, on_test
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -20,15 +21,15 @@ def train(values: dict[str, Any]) -> Result:
     optimizer = ARC(answer_correct, **job.settings)
     job.connect()
     optimizer.lm = job.lms["atoms"]
-    with job.running(), hushed():
+    with job.running():
         program = optimizer.compile(job.agent, trainset=job.trainset)
         evaluation = on_test(program, job, "result")
     usage, data = optimizer.usage.model_copy(), as_data(evaluation)
     usage.add(**evaluation.usage.model_dump())
     saved = job.folder / "program.json"
     more = {"program": str(saved), "episodes": optimizer.played, "curve": optimizer.curve, "usage": usage.model_dump()}
-    ending = f"{usage.calls:,} model calls and {usage.reused:,} reused. Saved as {saved}, with its policy beside it."
-    return Result(data | more, [score_table({"ARC": data}), plain(ending)])
+    ending = f"{calls(usage)} Saved as {saved}, with its policy beside it."
+    return Result(data | more, [accuracy_table({"ARC": data}), plain(ending)])
 
 
 def evaluate(values: dict[str, Any]) -> Result:
@@ -36,7 +37,7 @@ def evaluate(values: dict[str, Any]) -> Result:
         raise ValueError("Give either --program FILE or --workflow NAME, such as --workflow direct.")
     job = ArcJob("arc evaluate", values)
     job.connect()
-    with job.running(), hushed():
-        data = as_data(on_test(job.agent, job, "agent"))
-    ending = f"{data['usage']['calls']:,} model calls and {data['usage']['reused']:,} reused."
-    return Result(data, [score_table({job.config.workflow or "the program": data}), plain(ending)])
+    with job.running():
+        evaluation = on_test(job.agent, job, "agent")
+    data, ending = as_data(evaluation), calls(evaluation.usage)
+    return Result(data, [accuracy_table({job.config.workflow or "the program": data}), plain(ending)])

@@ -4,16 +4,17 @@ import random
 from typing import Any
 
 from ...metrics import answer_correct
-from ...optimizers import ARC, Rival, Settings
+from ...optimizers import ARC, Rival
 from ...optimizers.arc.baselines import ConfigurationSearch
-from ...optimizers.arc.settings import EPISODES
+from ...optimizers.settings import Asking
 from ...programs import Usage
 from ...programs.arc import WORKFLOWS, Configuration
 from ...programs.arc.program import policy_type
 from ..config import optimizer_name, parse_names
-from ..terminal import Result, hushed, plain
+from ..scoring import calls
+from ..terminal import Result, plain
 from .job import ArcJob
-from .scores import as_data, on_test, score_table
+from .scores import accuracy_table, as_data, on_test
 
 SEARCHES = ("best-fixed", "grid", "greedy")
 CONTENDERS = ("arc", "bandit", *SEARCHES, "gepa", "mipro", *WORKFLOWS)
@@ -38,7 +39,7 @@ def compare(values: dict[str, Any]) -> Result:
     job.connect()
 
     results, usage = {}, Usage()
-    with job.running(), hushed():
+    with job.running():
         for name, optimizer in optimizers.items():
             program = job.agent.deepcopy()
             if optimizer is None:
@@ -59,16 +60,14 @@ def compare(values: dict[str, Any]) -> Result:
                 usage.merge(each.usage)
             if optimizer:
                 program.save(job.folder / f"{name}.json")
-    ending = (
-        f"{usage.calls:,} model calls and {usage.reused:,} reused. `rapoa report {job.folder.name}` draws the figures."
-    )
+    ending = f"{calls(usage)} `rapoa report {job.folder.name}` draws the figures."
     data = {"results": list(results.values()), "usage": usage.model_dump(), "out": str(job.folder)}
-    return Result(data, [plain(""), score_table(results), plain(ending)])
+    return Result(data, [plain(""), accuracy_table(results), plain(ending)])
 
 
 def _optimizer(name: str, job: ArcJob) -> Any:
     """Refuses a budget that is too small for it."""
-    settings: dict[str, Any] = job.settings | {"max_episodes": job.config.max_episodes or EPISODES}
+    settings = job.settings
     if name in ("arc", "bandit"):
         policy_type()
         return ARC(answer_correct, **settings | (FLAT if name == "bandit" else {}))
@@ -76,5 +75,5 @@ def _optimizer(name: str, job: ArcJob) -> Any:
         search = ConfigurationSearch(name, answer_correct, **settings)
         search.trials(job.agent.tools.bits)
         return search
-    common = {key: value for key, value in settings.items() if key in Settings.model_fields}
-    return None if name in WORKFLOWS else Rival(name, answer_correct, **common)
+    shared = job.config.part(Asking) | {"max_episodes": job.config.limits[1]}
+    return None if name in WORKFLOWS else Rival(name, answer_correct, **shared)

@@ -19,9 +19,7 @@ from ..config import Config, Connection, load_layers, parse_names
 from ..run import Run
 
 TESTED = 5  # one in so many questions of a single file is kept from training
-Count = Annotated[
-    PositiveInt | Literal["all"], BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
-]
+Count = PositiveInt | Literal["all"]
 
 
 class ArcConfig(Connection, ArcSettings, frozen=True):
@@ -82,9 +80,9 @@ class ArcJob(Run):
         episodes = len(self.trainset) if config.episodes == "all" else config.episodes
         if episodes and command != "arc evaluate":
             config = config.model_copy(update={"max_episodes": episodes})
-        self.settings = {
-            name: getattr(config, name) for name in ArcSettings.model_fields if name != "embedder" or name in values
-        }
+        self.settings = config.part(ArcSettings)
+        if "embedder" not in values:  # a saved policy keeps its own
+            del self.settings["embedder"]
         helpers = () if command == "arc evaluate" else ("atoms", "analyzer")
         super().__init__(command, config, f"arc-{Path(config.dataset).stem}", program, helpers)
 

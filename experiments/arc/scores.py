@@ -8,9 +8,9 @@ from typing import Any
 from rich.table import Table
 from scipy import stats
 
-from ...metrics import answer_correct, over_runs, shaped_reward
+from ...metrics import Estimate, answer_correct, over_runs, shaped_reward
 from ...optimizers import Evaluation, evaluate
-from ..terminal import table
+from ..scoring import score_table
 from .job import ArcJob
 
 
@@ -33,14 +33,14 @@ def as_data(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def score_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:
-    def cells(data: Mapping[str, Any]) -> list[object]:
-        (low, high), tokens = data["accuracy_interval"], data["tokens"]
-        spread = "" if tokens["low"] is None else f" ({max(tokens['low'], 0):,.0f}-{tokens['high']:,.0f})"
-        mix = ", ".join(
-            f"{name} {count / data['questions']:.0%}" for name, count in list(data["workflows"].items())[:3]
-        )
-        return [f"{data['accuracy']:.1%} ({low:.0%}-{high:.0%})", f"{tokens['mean']:,.0f}{spread}", mix]
+def accuracy_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:
+    def figures(data: Mapping[str, Any]) -> dict[str, Any]:
+        commonest, tokens = list(data["workflows"].items())[:3], Estimate(**data["tokens"])
+        return {
+            "accuracy": Estimate(data["accuracy"], *data["accuracy_interval"]),
+            "tokens": tokens._replace(low=tokens.low and max(tokens.low, 0)),
+            "workflows": ", ".join(f"{name} {count / data['questions']:.0%}" for name, count in commonest),
+        }
 
-    headings = [f"{next(iter(rows.values()))['questions']} questions", "accuracy (95%)", "tokens (95%)", "workflows"]
-    return table(headings, [[name, *cells(data)] for name, data in rows.items()], (0, 3))
+    title = f"{next(iter(rows.values()))['questions']} questions"
+    return score_table(title, {name: figures(data) for name, data in rows.items()})

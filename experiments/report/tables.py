@@ -10,13 +10,15 @@ from typing import Any
 
 from pylatexenc.latexencode import unicode_to_latex
 
+from ...metrics import Estimate
+from ..scoring import written
 from .charts import in_order
 from .results import Result, estimate, grouped, tokens, won
 
 Rows = list[dict[str, Any]]
 LONG = 40  # rows, past which a LaTeX table breaks across pages
 OWN_FIGURES = ("progress", "peak_tokens", "dependency")
-PERCENT = ("success", "success low", "success high", "acceptance", "progress")
+PERCENT = ("success", "acceptance", "progress")
 
 
 def cells(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
@@ -124,7 +126,7 @@ TABLES: dict[str, tuple[str, Callable[[Sequence[Result]], Rows]]] = {
 
 def write_tables(results: Sequence[Result], out: Path) -> dict[str, tuple[str, list[list[str]]]]:
     """Returns the title and the cells, headings first, of each table that has rows."""
-    written, document = {}, []
+    made, document = {}, []
     for name, (title, build) in TABLES.items():
         rows = build(results)
         columns = list(dict.fromkeys(column for row in rows for column, value in row.items() if value is not None))
@@ -137,7 +139,7 @@ def write_tables(results: Sequence[Result], out: Path) -> dict[str, tuple[str, l
         texts = _texts(rows, columns)
         align = "".join("l" if isinstance(rows[0].get(column), str) else "r" for column in texts[0])
         (out / f"{name}.tex").write_text(_latex(texts, align))
-        written[name] = title, texts
+        made[name] = title, texts
         document.append(f"\\section*{{{_escaped(title)}}}\n\\input{{{name}}}")
     (out / "tables.tex").write_text(
         "\\documentclass{article}\n\\usepackage[T1]{fontenc}\n\\usepackage{amssymb,booktabs,longtable}\n"
@@ -145,24 +147,18 @@ def write_tables(results: Sequence[Result], out: Path) -> dict[str, tuple[str, l
         + "\n\n".join(document)
         + "\n\\end{document}\n"
     )
-    return written
+    return made
 
 
 def _texts(rows: Rows, columns: list[str]) -> list[list[str]]:
     """For people: rounded, and with each interval beside its mean."""
 
-    def text(column: str, value: Any) -> str:
-        if not isinstance(value, float):
-            return "" if value is None else f"{value:,}" if isinstance(value, int) else value
-        if column.partition(",")[0] in PERCENT:
-            return f"{value:.1%}"
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if "steps" in column else f"{value:.3f}"
-
     def cell(row: dict[str, Any], column: str) -> str:
-        low, high = (row.get(f"{column} {end}") for end in ("low", "high"))
-        return text(column, row.get(column)) + (
-            "" if low is None else f" ({text(column, low)} to {text(column, high)})"
-        )
+        if not isinstance(value := row.get(column), float):
+            return written(value, "," if isinstance(value, int) else "")
+        form = ",.0f" if abs(value) >= 1000 else ".1f" if "steps" in column else ".3f"
+        ranged = Estimate(value, row.get(f"{column} low"), row.get(f"{column} high"))
+        return written(ranged, ".1%" if column.partition(",")[0] in PERCENT else form)
 
     shown = [column for column in columns if not column.endswith((" low", " high"))]
     return [shown, *([cell(row, column) for column in shown] for row in rows)]

@@ -11,16 +11,14 @@ import dspy
 from ...metrics import shaped_reward
 from ...programs import BudgetSpent, encoders
 from ...programs.arc import Workflow
-from ...programs.arc.program import policy_type
-from ...programs.calls import digest
-from ..base import Optimizer
-from ..candidates import prompts_of
-from ..caps import capped
-from ..events import Best, CycleBegan, Noted, emit
+from ...programs.arc.program import configured, policy_type
+from ...programs.instructions import prompts_of
+from ..base import Optimizer, run_key
+from ..events import Best, CycleBegan, emit
 from ..rollouts import Metric, Rollouts
-from ..settings import ADJUSTABLE, Settings
+from ..settings import own_fields
 from .atoms import built_in_atoms, generated_atoms
-from .settings import EPISODES, ArcSettings
+from .settings import ArcSettings
 
 
 class ARC(Optimizer[ArcSettings]):
@@ -36,7 +34,7 @@ class ARC(Optimizer[ArcSettings]):
         self.policy: Any = None  # as far as it is trained
 
     def compile(self, student: Workflow, *, trainset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        settings, budget = self.settings, self.settings.max_episodes or EPISODES
+        settings, budget = self.settings, int(self.settings.limits[1])
         if not isinstance(student, Workflow) or not trainset:
             raise ValueError("ARC compiles a rapoa.programs.Workflow, and needs training examples.")
         if student.policy and "embedder" in settings.model_fields_set and student.policy.embedder != settings.embedder:
@@ -47,37 +45,22 @@ class ARC(Optimizer[ArcSettings]):
         student.tools.check()
         from .learning import Learner
 
-        rollouts = Rollouts.under(
-            settings.model_copy(update={"max_episodes": budget}), student, self.metric, trainset, settings.batch_size
-        )
-        compiled, start, self.curve = student.deepcopy(), prompts_of(student), []
-        own = {*ArcSettings.model_fields} - {*Settings.model_fields} | {"seed", "reuse"}
-        about = (
-            rollouts.describe(trainset)
-            | settings.model_dump(include=own)
-            | {"optimizer": "arc", "max_episodes": budget}
-        )
-        key = digest(rollouts.key, about | dict.fromkeys(ADJUSTABLE), start, trainset[0].toDict())
+        rollouts = Rollouts.under(settings, student, self.metric, trainset, settings.batch_size)
+        compiled, start, self.curve, learner = student.deepcopy(), prompts_of(student), [], None
+        about = rollouts.describe(trainset) | settings.model_dump(include=own_fields(ArcSettings) | {"seed", "reuse"})
+        about |= {"optimizer": "arc", "max_episodes": budget}
         questions = [example.question for example in trainset]
         encoders.embedder(compiled.policy.embedder if compiled.policy else settings.embedder)
-        with capped(settings, [*rollouts.models.values(), self.lm]):
-            self._announce(rollouts, key, about, budget)
-            learner = None
-            try:
-                with rollouts:
-                    atoms = [] if compiled.policy else self._atoms(rollouts, trainset)
-                    learner = Learner(compiled.policy, settings, atoms, questions, student.tools.bits)
-                    self.policy = learner.policy
-                    for number, batch in enumerate(self._batches(trainset, budget)):
-                        self._learn(number, batch, learner, rollouts, start)
-            except BudgetSpent as reason:
-                if learner is None:
-                    raise
-                emit(Noted(f"{reason} The training ends with the policy so far."))
-        assert learner
-        compiled.policy, compiled._compiled = learner.finish(), True
-        self._conclude(rollouts, start, program=compiled)
-        return compiled
+        with self._searching(rollouts, about, run_key(rollouts, about, trainset[0]), [self.lm]):
+            atoms = [] if compiled.policy else self._atoms(rollouts, trainset)
+            learner = Learner(compiled.policy, settings, atoms, questions, student.tools.bits)
+            self.policy = learner.policy
+            for number, batch in enumerate(self._batches(trainset, budget)):
+                self._learn(number, batch, learner, rollouts, start)
+        if learner is None:
+            raise BudgetSpent("A cap was reached while the atoms were written, before there was a policy.")
+        compiled.policy = learner.finish()
+        return self._conclude(rollouts, compiled)
 
     def _atoms(self, rollouts: Rollouts, trainset: Sequence[dspy.Example]) -> list[list[str]]:
         if self.settings.atoms == "generated":
@@ -96,15 +79,10 @@ class ARC(Optimizer[ArcSettings]):
         emit(CycleBegan(number + 1))
         draws = [learner.draw(example.question) for example in batch]
         # With its number, an episode that repeats another still gets votes of its own.
-        played = rollouts.play(
-            prompts,
-            (
-                example.copy(configuration=draw[0], episode=rollouts.played).with_inputs(
-                    *example.inputs(), "configuration"
-                )
-                for example, draw in zip(batch, draws, strict=True)
-            ),
+        examples = (
+            configured(example, draw[0], episode=rollouts.played) for example, draw in zip(batch, draws, strict=True)
         )
+        played = rollouts.play(prompts, examples)
         rewards = [
             shaped_reward(
                 rollout.score, rollout.prediction, draw[0].atoms, self.settings.tool_bonus, self.settings.reward_scale

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any, Literal
 
 import dspy
@@ -10,13 +9,13 @@ import dspy
 from ...metrics import shaped_reward
 from ...programs.arc import WORKFLOWS, Configuration, Workflow
 from ...programs.arc.configuration import HEADS, ROLES, ignored, stages
-from ...programs.calls import digest
-from ..base import Optimizer
-from ..candidates import prompts_of
-from ..caps import capped
+from ...programs.arc.program import configured
+from ...programs.instructions import prompts_of
+from ..base import Optimizer, run_key
 from ..rollouts import Metric, Rollouts
+from ..selection import Board, select
 from .atoms import built_in_atoms
-from .settings import EPISODES, ArcSettings
+from .settings import ArcSettings
 
 Method = Literal["best-fixed", "grid", "greedy"]
 
@@ -27,7 +26,7 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
 
     def __init__(self, method: Method, metric: Metric, **settings: Any) -> None:
         super().__init__(metric, ArcSettings.checked(settings))
-        self.method, self.budget = method, self.settings.max_episodes or EPISODES
+        self.method, self.budget = method, int(self.settings.limits[1])
 
     def trials(self, tools: int) -> int:
         """The most configurations that it plays. The budget must give each of them an example."""
@@ -38,34 +37,24 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
         return count
 
     def compile(self, student: Workflow, *, trainset: Any = None, valset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        settings, tools, start = (
-            self.settings.model_copy(update={"max_episodes": self.budget}),
-            student.tools.bits,
-            prompts_of(student),
-        )
-        examples = valset[: self.budget // self.trials(tools)]
-        rollouts, rewards = Rollouts.under(settings, student, self.metric, examples, 32), {}
+        settings, tools, start = self.settings, student.tools.bits, prompts_of(student)
+        examples, chosen = valset[: self.budget // self.trials(tools)], Configuration()
+        rollouts = Rollouts.under(settings, student, self.metric, examples, 32)
+        board: Board[Configuration] = Board(examples, lambda each, e: rollouts.start(start, configured(e, each)))
 
-        def best(configurations: Sequence[Configuration]) -> Configuration:
-            jobs = {
-                each: [
-                    rollouts.start(start, e.copy(configuration=each).with_inputs(*e.inputs(), "configuration"))
-                    for e in examples
-                ]
-                for each in dict.fromkeys(configurations)
-                if each not in rewards
-            }
-            for each, own in jobs.items():
-                played = [job.future.result() for job in own]
-                rewards[each] = fmean(
-                    shaped_reward(r.score, r.prediction, each.atoms, settings.tool_bonus) for r in played
-                )
-            return max(configurations, key=rewards.__getitem__)
+        def rewards(some: Sequence[Configuration], places: range) -> list[list[float]]:
+            return [
+                [shaped_reward(r.score, r.prediction, each.atoms, settings.tool_bonus) for r in played]
+                for each, played in zip(some, board.play(some, places), strict=True)
+            ]
+
+        def best(field: Sequence[Configuration]) -> Configuration:
+            winner = select(rewards(field, board.places)[0], field, rewards, raced=False).winner
+            return field[winner or 0]
 
         about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
-        key = digest(rollouts.key, about, start, examples[0].toDict())
-        with capped(settings, rollouts.models.values()), rollouts:
-            self._announce(rollouts, key, about, self.trials(tools) * len(examples))
+        key = run_key(rollouts, about, examples[0], free=())
+        with self._searching(rollouts, about, key, episodes=self.trials(tools) * len(examples)):
             chosen = best(self._listed(tools))
             for head in list(HEADS)[1:] if self.method == "greedy" else ():
                 if head not in ignored(chosen.workflow):
@@ -77,9 +66,8 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
                 )
                 chosen = best([chosen, *(chosen._replace(atoms=each) for each in sets)])
         compiled = student.deepcopy()
-        compiled.configuration, compiled.policy, compiled._compiled = chosen, None, True
-        self._conclude(rollouts, start, program=compiled)
-        return compiled
+        compiled.configuration, compiled.policy = chosen, None
+        return self._conclude(rollouts, compiled)
 
     def _listed(self, tools: int) -> list[Configuration]:
         if self.method != "grid":

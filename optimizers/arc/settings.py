@@ -1,11 +1,12 @@
-"""ARC's settings. Of RAPOA's, those for budgets, seeds, threads and reuse apply too."""
+"""ARC's settings."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from ...programs.encoders import EMBEDDER
-from ..settings import Settings
+from ..settings import Common
 
 EPISODES = 2000
 PAPER = {
@@ -18,7 +19,7 @@ PAPER = {
 }
 
 
-class ArcSettings(Settings, frozen=True):
+class ArcSettings(Common, frozen=True):
     preset: Literal["default", "paper"] = "default"  # "paper" gives the authors' values to what is not set
     algorithm: Literal["ppo", "grpo"] = "ppo"
     embedder: str = EMBEDDER
@@ -39,6 +40,8 @@ class ArcSettings(Settings, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _preset(cls, values: Any) -> Any:
-        named = ("preset", "algorithm", "atoms")
-        values = {k: v.strip().lower() if k in named and isinstance(v, str) else v for k, v in values.items()}
         return PAPER | values if values.get("preset") == "paper" else values
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return math.inf, self.max_episodes or EPISODES

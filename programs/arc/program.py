@@ -12,7 +12,7 @@ from dspy.utils.exceptions import ContextWindowExceededError
 from ...envs.extras import require
 from ...prompts import load
 from ..calls import digest, managed, own_scope
-from ..saved import MAX_BYTES
+from ..stored import check_format, loading
 from .configuration import HEADS, ROLES, Configuration, workflow_index
 from .steps import Attempt, Work
 from .tools import Tools
@@ -83,8 +83,7 @@ class Workflow(dspy.Module):
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         about = state["arc"]
-        if about["format"] > FORMAT:
-            raise ValueError(f"The program has format {about['format']}, from a newer release. Upgrade rapoa.")
+        check_format("The program", about["format"], FORMAT)
         unsaved = super().dump_state()
         super().load_state({name: state.get(name, own) | {"lm": None} for name, own in unsaved.items()})
         *heads, atoms = about["configuration"]
@@ -111,24 +110,23 @@ class Workflow(dspy.Module):
 
     def load(self, path: Any, *_: Any, **__: Any) -> None:
         path = Path(path)
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes, which no saved program is.")
-        try:
-            state = json.loads(path.read_bytes())
+        with loading(path, "Give a file written by `rapoa arc train`.") as state:
             if name := state["arc"].get("weights"):
                 if not (file := path.with_name(name)).is_file() or _weights_name(weights := file.read_bytes()) != name:
                     raise ValueError(f"its policy, {name}, is not beside it or is damaged")
                 state["arc"]["weights"] = base64.b64encode(weights)
             self.load_state(state)
-        except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise ValueError(f"{path} cannot be loaded: {cause}. Give a file written by `rapoa arc train`.") from None
 
 
 def load_workflow(path: str | Path) -> Workflow:
     program = Workflow()
     program.load(path)
     return program
+
+
+def configured(example: dspy.Example, configuration: Configuration, **fields: Any) -> dspy.Example:
+    """An example that a workflow answers under this configuration, whatever its own is."""
+    return example.copy(configuration=configuration, **fields).with_inputs(*example.inputs(), "configuration")
 
 
 def question_key(question: str) -> str:

@@ -14,8 +14,8 @@ from rapoa.external import track
 from rapoa.external.journal import Journal
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
-from rapoa.optimizers.candidates import prompts_of
 from rapoa.programs import SPA, Outage, load_agent
+from rapoa.programs.instructions import prompts_of
 
 TRAINSET = episodes("babyai/goto", range(42, 82))
 PAPER = {"protocol": "paper", "cycles": 2, "bag_size": 3, "analyzed": 2, "pool_size": 2, "threshold": float("-inf")}

@@ -9,9 +9,9 @@ from rapoa.experiments.benchmarks.landscapes import LANDSCAPES, measure
 from rapoa.experiments.benchmarks.scripted import reply
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
-from rapoa.optimizers.candidates import prompts_of
 from rapoa.optimizers.events import Judged, Played, listening
 from rapoa.programs import SPA
+from rapoa.programs.instructions import prompts_of
 
 TRAINSET = episodes("babyai/goto", range(42, 102))
 
