@@ -63,11 +63,11 @@ def main(keep: str | None = None) -> None:
             lambda words: rapoa(folder, "campaign", *words, "--api-base", server.url, "--jobs", 1, "--workers", 4),
             CAMPAIGNS,
         )
-        for (name, *_), (result, seconds) in zip(CAMPAIGNS, played, strict=True):
+        for (name, *_), (result, seconds, _) in zip(CAMPAIGNS, played, strict=True):
             jobs, usage = result["results"], result["usage"]
             counts = len(jobs), sum(job["accepted"] for job in jobs), usage["calls"], usage["reused"], round(seconds)
             print(f"| `{name}` | {' | '.join(f'{count:,}' for count in counts)} |", flush=True)
-        report, seconds = rapoa(folder, "report")
+        report, seconds, _ = rapoa(folder, "report")
         print(f"\nA report of {report['results']} results, with {len(report['figures'])} figures: {seconds:.1f} s")
 
 
