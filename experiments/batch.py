@@ -24,7 +24,7 @@ from ..optimizers.settings import CAPS
 from ..programs import BudgetSpent, Outage, RunStopped, SetupError, Usage
 from ..programs.calls import digest
 from . import status
-from .config import Config, load_dotenv
+from .config import Config
 from .estimate import estimate, estimate_of
 from .heartbeat import mark_failed
 from .job import Job
@@ -32,6 +32,7 @@ from .play import optimize, play
 from .progress import LOG_SECONDS
 from .run import new_folder
 from .scoring import calls
+from .sources import load_dotenv
 from .terminal import BAD_INPUT, OUTAGE, Result, errors, hushed, plain
 
 MAX_JOBS = 10_000

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from .batch import MAX_JOBS, Batch, Task
-from .config import CAMPAIGN_KEYS, Config, conditions_of, load_layers, parse_names, run_seeds, settings_of, shipped
+from .config import CAMPAIGN_KEYS, Config, conditions_of, parse_names, run_seeds
+from .sources import load_layers, settings_of, shipped
 from .terminal import Result, plain, table
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..external.adapters import base_of, is_adapter
-from ..external.files import read_text
+from ..external.files import read_prompt
 
 KINDS = {"obs": "observation", "unified": "both", "retrieve": "retrieval", "discard": "fifo"}
 RENAMED = {
@@ -40,6 +40,7 @@ def translated(file: dict[str, Any], folder: Path) -> dict[str, Any]:
     if file.pop("use_llmlingua", False):
         options |= {"kind": "llmlingua", "prunes": kind}
     names = file.pop("prompts") if isinstance(file.get("prompts"), dict) else {}
+    names = {str(key).strip().lower(): name for key, name in names.items()}
     places = {part: file.pop(f"{part}_prompt_dir", None) for part in ("history", "obs")}
     guidelines = {
         compressor: str(path)
@@ -48,7 +49,7 @@ def translated(file: dict[str, Any], folder: Path) -> dict[str, Any]:
         and (path := _template(names.get(key), [places[part]], folder))
     }
     if system := _template(names.get("prompt_system"), list(places.values()), folder):
-        options["system"] = read_text(system).strip()
+        options["system"] = read_prompt(system)
     model, first = file.pop("model", None), file.pop("lora_name", None)
     adapters = {"history_compressor": first, "observation_compressor": file.pop("lora_name_obs", None) or first}
     roles = {

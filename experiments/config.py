@@ -1,31 +1,27 @@
-"""A job's settings. Flags override the YAML file, which overrides the environment, which overrides `.env`."""
+"""A job's settings."""
 
-import io
 import itertools
 import logging
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import dotenv
-import yaml
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, model_validator
 
-from ..external.files import read_text
 from ..optimizers import Settings
 from ..optimizers.acon import AconSettings
 from ..optimizers.rivals import RIVALS
 from ..optimizers.settings import Asking, checked, choice_name
 from ..programs import AGENTS, Compression
-from .compressing import kind_name, translated
+from .compressing import kind_name
+from .sources import load_layers, setting_name, settings_of
 
-SHIPPED = Path(__file__).with_name("configs")
 MAX_SEEDS = 100_000
 FIRST_SEED, TRAINING_SEEDS = 42, 400
-PREFIX = "RAPOA_"
 CAMPAIGN_KEYS = ("tasks", "conditions", "run_seeds", "transfer", "transfer_models")
+NUMBERS = dict.fromkeys(("max_tokens", "max_completion_tokens", "top_k", "seed"), int) | dict.fromkeys(
+    ("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty"), float
+)
 SPELLINGS = {
     "miprov2": "mipro",
     "bootstrapfewshot": "bootstrap",
@@ -40,9 +36,8 @@ def parse_seeds(value: Any) -> tuple[int, ...]:
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     spans = []
     for part in re.sub(r"\s*(-|\u2013|\.\.)\s*", "-", text).replace(",", " ").replace(";", " ").split():
-        if not (match := re.fullmatch(r"(\d{1,15})(?:-(\d{1,15}))?", part)) or int(match[1]) > int(
-            match[2] or match[1]
-        ):
+        match = re.fullmatch(r"(0|[1-9]\d{0,14})(?:-(\d{1,15}))?", part)  # `1,000` is not the seeds 1 and 0
+        if not match or int(match[1]) > int(match[2] or match[1]):
             raise ValueError(f"{part!r} is neither a seed nor a rising range such as 500-519")
         spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     if not 0 < sum(map(len, spans)) <= MAX_SEEDS:
@@ -85,6 +80,24 @@ def _compression(value: Any) -> Any:
     return checked(Compression, options).model_dump(exclude_unset=True)
 
 
+def _folded(value: Any) -> Any:
+    """Nested keys are spelled as freely as the outer ones."""
+    return {setting_name(key): each for key, each in value.items()} if isinstance(value, dict) else value
+
+
+def _sampling(values: dict[str, Any]) -> dict[str, Any]:
+    if secret := next((name for name in values if re.search("key|header", name)), None):
+        raise ValueError(f"it is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
+    for name, value in values.items():
+        if name in NUMBERS and isinstance(value, str):  # quoted, or such as 1e-1, which YAML takes for a text
+            try:
+                values[name] = NUMBERS[name](value)
+            except ValueError:
+                raise ValueError(f"{name} must be a number, not {value!r}") from None
+    return values
+
+
+Sampling = Annotated[dict[str, Any], BeforeValidator(_folded), AfterValidator(_sampling)]
 Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
 Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
@@ -94,7 +107,7 @@ class RoleModel(BaseModel, extra="forbid", frozen=True):
 
     model: str | None = None
     api_base: Addresses | None = None
-    sampling: dict[str, Any] = {}
+    sampling: Sampling = Field(default={})
 
 
 class Connection(Asking, frozen=True):
@@ -103,21 +116,14 @@ class Connection(Asking, frozen=True):
     program: str | None = None
     model: str | None = None
     api_base: Addresses = ()
-    sampling: dict[str, Any] = Field(default={})  # sent with every request, such as reasoning_effort
-    roles: dict[str, RoleModel] = Field(default={})
+    sampling: Sampling = Field(default={})  # sent with every request, such as reasoning_effort
+    roles: dict[str, Annotated[RoleModel, BeforeValidator(_folded)]] = Field(default={})
     patience: float = Field(default=180, ge=0)
     timeout: float = Field(default=900, gt=0)
     num_threads: int | None = Field(
         default=None, ge=1, le=1024, validation_alias=AliasChoices("workers", "num_threads")
     )
     out: str | None = None
-
-    @model_validator(mode="after")
-    def _keyless(self) -> Self:
-        for sampling in (self.sampling, *(role.sampling for role in self.roles.values())):
-            if secret := next((name for name in sampling if re.search("key|header", name, re.IGNORECASE)), None):
-                raise ValueError(f"sampling is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
-        return self
 
 
 class Config(Connection, Settings, AconSettings, frozen=True):
@@ -128,7 +134,7 @@ class Config(Connection, Settings, AconSettings, frozen=True):
     max_steps: int | None = Field(default=None, ge=1)
     optimizer: Annotated[str, BeforeValidator(optimizer_name)] = "rapoa"  # or a rival, or "none" in a campaign
     compression: Annotated[dict[str, Any] | None, BeforeValidator(_compression)] = None  # the fields of `Compression`
-    guidelines: dict[str, str] = Field(default={})  # files, by compressor
+    guidelines: Annotated[dict[str, str], BeforeValidator(_folded)] = Field(default={})  # files, by compressor
 
     train_seeds: Seeds | None = None
     test_seeds: Seeds = tuple(range(500, 520))
@@ -177,11 +183,6 @@ class Config(Connection, Settings, AconSettings, frozen=True):
         )
 
 
-def load_dotenv() -> None:
-    if Path(".env").is_file():
-        dotenv.load_dotenv(stream=io.StringIO(read_text(Path(".env"))))
-
-
 def load_config(flags: dict[str, Any]) -> Config:
     return Config.checked(load_values(flags))
 
@@ -189,7 +190,7 @@ def load_config(flags: dict[str, Any]) -> Config:
 def load_values(flags: dict[str, Any]) -> dict[str, Any]:
     """Of a campaign's file, this takes the first task and the first condition."""
     base, flagged = load_layers(flags)
-    if base.keys() & {"tasks", "conditions"}:
+    if "conditions" in base or not isinstance(base.get("tasks", 0), int):  # ACON has a number of tasks
         campaign = {key: base.pop(key, None) for key in CAMPAIGN_KEYS}
         base |= {"env": parse_names(campaign["tasks"])[0]} if campaign["tasks"] else {}
         base |= next(iter(conditions_of(campaign["conditions"]).values()), {})
@@ -201,86 +202,3 @@ def conditions_of(value: Any) -> dict[str, dict[str, Any]]:
     if not isinstance(value, dict | None) or not all(isinstance(each, dict | None) for each in (value or {}).values()):
         raise ValueError("conditions must give each name its settings, as in `conditions: {LSP: {pressure: lsp}}`.")
     return {str(name): settings_of(settings or {}) for name, settings in (value or {}).items()}
-
-
-def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the environment and the file say, and what the flags say."""
-    flags = dict(flags)
-    load_dotenv()
-    variables = {
-        name.upper().removeprefix(PREFIX): v for name, v in os.environ.items() if name.upper().startswith(PREFIX)
-    }
-    layers = [{name: value for name, value in variables.items() if name != "API_KEY" and value}]
-    if name := flags.pop("config", None):
-        path = _find(name)
-        layers.append(translated(settings_of(_parse(read_text(path), str(path))), path.parent))
-    settings = set_values(flags.pop("set", ()))
-    flagged = {setting_name(key) for layer in settings for key in layer} - {
-        "compression"
-    }  # `--set KEY=` restores the default
-    return {k: v for k, v in settings_of(*layers).items() if k not in flagged}, settings_of(*settings, flags)
-
-
-def set_values(pairs: Sequence[str]) -> list[dict[Any, Any]]:
-    settings = []
-    for setting in pairs:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise ValueError(f"--set takes KEY=VALUE, such as threshold=0.02, not {setting!r}.")
-        settings.append(_parse(f"{key}: {value}", f"--set {key}"))
-    return settings
-
-
-def settings_of(*layers: dict[Any, Any]) -> dict[str, Any]:
-    values = {setting_name(key): value for layer in layers for key, value in layer.items()}
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def setting_name(key: object) -> str:
-    key = re.sub(r"[-\s]", "_", str(key).strip().lower())
-    return "workers" if key == "num_threads" else key
-
-
-def shipped() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
-
-
-def parse_value(text: str) -> Any:
-    """A single word or number, as YAML reads it."""
-    value = _parse(f"value: {text}", repr(text))["value"]
-    return value if isinstance(value, int | float) else text
-
-
-def _find(name: str) -> Path:
-    for path in (Path(name).expanduser(), SHIPPED / f"{name.lower()}.yaml"):
-        if path.is_file():
-            return path
-    raise ValueError(f"{name!r} is neither a file nor a shipped config. Those are: {', '.join(shipped())}.")
-
-
-class _Loader(yaml.SafeLoader):
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # a few of them can stand for gigabytes
-            raise yaml.YAMLError("aliases (*name) are not supported; write the value out")
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if (name := setting_name(key.value)) in seen:
-                raise yaml.YAMLError(f"{name} is given twice, the second time in line {key.start_mark.line + 1}")
-            seen.add(name)
-        return super().construct_mapping(node, deep)
-
-
-def _parse(text: str, source: str) -> dict[Any, Any]:
-    try:
-        values = yaml.load(text.expandtabs(2), _Loader)
-    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which might hold a key
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise ValueError(f"{source} is not valid YAML: {error.problem}, in line {line}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"{source} is not valid YAML: {error}.") from None
-    if not isinstance(values, dict | None):
-        raise ValueError(f"{source} must hold one `setting: value` on each line.")
-    return values or {}

@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from ..envs.registry import constants, imported
-from ..external.files import read_text
+from ..external.files import read_prompt
 from ..metrics import episode_return
 from ..optimizers import Rival
 from ..programs import AGENTS, Agent, compressed, load_agent
@@ -47,7 +47,7 @@ def _agent(config: Config) -> Any:
     agent.configure(options.get("history", agent.window), options.get("max_steps", agent.max_steps))
     if config.compression is not None or config.guidelines:
         kept = agent.compression.model_dump() if agent.compression else {}
-        guidelines = {name: read_text(Path(file).expanduser()).strip() for name, file in config.guidelines.items()}
+        guidelines = {name: read_prompt(Path(file).expanduser()) for name, file in config.guidelines.items()}
         agent = compressed(agent, guidelines=guidelines, **kept | (config.compression or {}))
     if agent.compression:
         agent.compression.prepare()

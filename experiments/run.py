@@ -23,6 +23,7 @@ from ..programs.guidelines import COMPRESSORS
 from .config import Config, RoleModel
 from .heartbeat import Heartbeat
 from .progress import Monitor
+from .sources import setting_name
 from .terminal import hushed
 
 FORMAT = 1  # of settings.json
@@ -40,7 +41,8 @@ class Run:
         self.command, self.config, self.name, self.agent, self._helpers = command, config, name, agent, helpers
         tracking_uri()
         self._roles = [*dict(agent.named_predictors()), *helpers]
-        if unknown := config.roles.keys() - {*self._roles, *HELPERS, *COMPRESSORS, *ALIASES}:
+        self._models = {setting_name(role): model for role, model in config.roles.items()}
+        if unknown := self._models.keys() - {*map(setting_name, self._roles), *HELPERS, *COMPRESSORS, *ALIASES}:
             raise ValueError(f"roles names {min(unknown)!r}; this agent's roles are {', '.join(self._roles)}.")
         if config.out:
             self._check_unchanged(Path(config.out).expanduser())
@@ -85,7 +87,7 @@ class Run:
 
     def _chosen(self, role: str) -> RoleModel:
         alias = None if role in self._helpers else "compressor" if role in COMPRESSORS else "agent"
-        return self.config.roles.get(role) or self.config.roles.get(alias or role) or RoleModel()
+        return self._models.get(setting_name(role)) or self._models.get(alias or role) or RoleModel()
 
     def _connect(self, role: RoleModel) -> dspy.LM:
         config = self.config

@@ -13,7 +13,7 @@ from ..external.adapters import base_of
 from ..external.chat_server import HOST, Answer, ChatServer, engine_answer, refusal
 from ..external.embedded import DEFAULT_MODEL
 from ..programs import Outage
-from .config import load_dotenv
+from .sources import load_dotenv
 from .terminal import Result, errors, plain
 from .ui import require_free
 

@@ -14,7 +14,8 @@ from optuna.trial import FrozenTrial, TrialState
 from ..optimizers.events import Best, CycleBegan, Event, listening
 from ..programs.calls import digest
 from ..programs.stored import check_format
-from .config import Config, parse_names, parse_value
+from .config import Config, parse_names
+from .sources import parse_value
 
 FORMAT = 1
 FILE = "study.log"

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from .batch import AT_ONCE, MAX_JOBS, Batch, Task
-from .config import Config, load_values, parse_seeds, setting_name
+from .config import Config, load_values, parse_seeds
+from .sources import setting_name
 from .study import Study, corners, grid_size, parse_space
 from .terminal import Result, plain, table
 

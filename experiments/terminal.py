@@ -31,7 +31,7 @@ def plain(text: object, style: str = "") -> Text:
 def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] = (0,)) -> Table:
     grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
-        grid.add_column(heading, justify="left" if index in left else "right", overflow="fold")
+        grid.add_column(plain(heading), justify="left" if index in left else "right", overflow="fold")
     for row in rows:
         grid.add_row(*map(plain, row))
     return grid

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..external.chat_server import HOST
 from ..external.store import require_runs, tracking_uri
-from .config import load_dotenv
+from .sources import load_dotenv
 from .terminal import Result, errors, plain
 
 

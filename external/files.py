@@ -4,22 +4,33 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..programs import Outage
-from ..programs.stored import check_format, loading
+from ..programs.stored import check_format, check_size, loading, parse_json
 
 MAX_BYTES = 100_000  # of a config, a `.env`, a prompt or a list of servers
 MAX_DATA_BYTES = 1_000_000_000
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    if path.stat().st_size > limit:
-        raise ValueError(f"{path} is larger than {limit:,} bytes, which is the most for such a file.")
+@contextmanager
+def opened(path: Path, limit: int) -> Iterator[TextIO]:
+    check_size(path, limit)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
+
+
+def read_text(path: Path) -> str:
+    with opened(path, MAX_BYTES) as file:
+        return file.read()
+
+
+def read_prompt(path: Path) -> str:
+    """Without the white space that editors leave or take away unseen."""
+    return "\n".join(line.rstrip() for line in read_text(path).strip().split("\n"))
 
 
 @contextmanager
@@ -46,14 +57,22 @@ def read_record(path: Path, version: int, *keys: str) -> dict[str, Any]:
     return record | content
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The objects of a JSONL file, with their line numbers."""
-    for number, line in enumerate(read_text(path, MAX_DATA_BYTES).split("\n"), 1):
-        if line.strip():
+def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The objects of a JSONL file, or of a JSON list, each with its place for messages."""
+    with opened(path, MAX_DATA_BYTES) as file:
+        listed = file.read(1000).lstrip().startswith("[")
+        file.seek(0)
+        for line, text in enumerate([file.read()] if listed else file, 1):
+            place = path.name if listed else f"Line {line} of {path.name}"
             try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            if not isinstance(row, dict):
-                raise ValueError(f"Line {number} of {path} is not a JSON object. The file needs one on each line.")
-            yield number, row
+                content = parse_json(text) if text.strip() else {}
+            except json.JSONDecodeError as error:
+                where = f"line {error.lineno}, " * listed + f"column {error.colno}"
+                raise ValueError(f"{place} is not valid JSON ({where}): {error.msg}.") from None
+            except ValueError as error:
+                raise ValueError(f"{place} cannot be read: {error}.") from None
+            for item, row in enumerate(content if listed else [content], 1):
+                if not isinstance(row, dict):
+                    raise ValueError(f'{place} must hold JSON objects, such as {{"question": ...}}.')
+                if row:
+                    yield f"Item {item} of {place}" if listed else place, row

@@ -86,6 +86,9 @@ class RAPOA(Optimizer[Settings]):
         settings, start = self.settings, prompts_of(rollouts.program)
         if not start:
             raise ValueError("The program has no predictor, and so no prompt to improve.")
+        spelled = {name.lower(): name for name in (*start, "both", "random")}
+        if settings.modules not in start and (modules := spelled.get(settings.modules.strip().lower())):
+            settings = self.settings = settings.model_copy(update={"modules": modules})
         if settings.modules not in ("both", "random", *start):
             raise ValueError(f"modules must be both, random or one of {', '.join(start)}, not {settings.modules!r}.")
         seen = {digest(example.inputs().toDict()) for example in trainset}

@@ -106,7 +106,9 @@ def checked(schema: type[Schema], values: dict[str, Any]) -> Schema:
     if error["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(name, schema.model_fields, n=1, cutoff=0)
         raise ValueError(f"Unknown setting {name!r}." + f" The nearest is {nearest[0]!r}." * (len(error["loc"]) == 1))
-    raise ValueError(f"Bad setting{f' {name}' if name else ''}: {error['msg'].removeprefix('Value error, ')}.")
+    cause = error["msg"].removeprefix("Value error, ").removeprefix("Bad setting ").rstrip(".")
+    given = f", not {error['input']!r:.40}" * (error["type"] == "literal_error")  # other values may hold a key
+    raise ValueError(f"Bad setting{f' {name}' if name else ''}: {cause}{given}.")
 
 
 def choice_name(value: object) -> str:

@@ -53,6 +53,7 @@ def blaming(env: str, seed: int) -> Iterator[None]:
 def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:
     """The failure in one paragraph, without any key that the provider may have quoted."""
     message = str(error.message).partition("\n\n")[0]
+    message = "".join(c if c.isprintable() else " " for c in message)  # it is logged, and may quote the model
     for secret in (key, *(value for name, value in os.environ.items() if name.endswith("_KEY"))):
         if isinstance(secret, str) and len(secret) >= 8:
             message = message.replace(secret, "[key]")

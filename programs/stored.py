@@ -1,26 +1,45 @@
 """What all stored files share: a version that is checked, and a clear refusal of a file that is something else."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, ValuesView
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 MAX_BYTES = 20_000_000
+DEEPEST = 50  # levels of JSON; Python can read more than it can then copy or print
 
 
-def check_format(what: object, found: int, known: int) -> None:
+def check_format(what: object, found: object, known: int) -> None:
+    if not isinstance(found, int | float):
+        raise ValueError(f"{what} has no version number, only {found!r:.40}.")
     if found > known:
         raise ValueError(f"{what} has format {found}, from a newer release. Upgrade rapoa.")
 
 
-@contextmanager
-def loading(path: Path, advice: str, limit: int = MAX_BYTES) -> Iterator[Any]:
-    """Gives a JSON file's content. Whatever the block finds wrong with it becomes one `ValueError`."""
+def parse_json(text: str | bytes) -> Any:
+    with suppress(RecursionError):
+        level = [content := json.loads(text)]
+        for _ in range(DEEPEST):
+            inner = (each.values() if isinstance(each, dict) else each for each in level)
+            if not (level := [each for values in inner if isinstance(values, list | ValuesView) for each in values]):
+                return content
+    raise ValueError(f"it is nested more than {DEEPEST} levels deep")
+
+
+def check_size(path: Path, limit: int) -> None:
     if path.stat().st_size > limit:
         raise ValueError(f"{path} is larger than {limit:,} bytes, which is the most for such a file.")
+    if not path.is_file():  # a device or a pipe has no size, and may never end
+        raise ValueError(f"{path} is not a plain file.")
+
+
+@contextmanager
+def loading(path: Path, advice: str) -> Iterator[Any]:
+    """Gives a JSON file's content. Whatever the block finds wrong with it becomes one `ValueError`."""
+    check_size(path, MAX_BYTES)
     try:
-        yield json.loads(path.read_bytes())
+        yield parse_json(path.read_bytes())
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{path} cannot be loaded: {cause}. {advice}") from None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from contextlib import ExitStack
 
@@ -9,7 +10,7 @@ import dspy
 import pytest
 from rapoa.experiments import cli
 from rapoa.experiments.benchmarks.scripted import reply, scripted_answer, scripted_lm
-from rapoa.external.chat_server import ChatServer
+from rapoa.external.chat_server import ChatServer, completion
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +66,20 @@ def serve():
             return stack.enter_context(server)
 
         yield start
+
+
+@pytest.fixture
+def hostile(serve):
+    """A server whose summaries, plans and edits hold markup of every kind."""
+
+    def answer(body):
+        text = scripted_answer(body).body["choices"][0]["message"]["content"]
+        markup = f"=1+1 <img src={beacon}> ![x]({beacon}) <script>x</script> \\input{{x}} [/bold] \x1b[2J"
+        return completion(re.sub(r", note|Reach the|^The ", lambda found: f"{markup} {found[0]}", text))
+
+    server = serve(answer, ["scripted", "other"])
+    server.beacon = beacon = f"{server.url}/beacon"
+    return server
 
 
 @pytest.fixture

@@ -1,23 +1,41 @@
 """`rapoa acon distill`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from ...external.files import read_lines
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from ...external.files import read_rows
 from ...external.mlflow_group import Group
 from ...external.training import Training, train
-from ...optimizers.settings import checked
+from ...optimizers.settings import checked, choice_name
 from ...programs.stored import check_format
-from ..config import load_dotenv, set_values, settings_of
+from ..sources import load_dotenv, set_values, settings_of
 from ..terminal import Result, errors, plain
 from .export import ROW_FORMAT
+
+
+class Message(BaseModel):
+    role: Annotated[Literal["system", "user", "assistant", "tool"], BeforeValidator(choice_name)]
+    content: str
+
+
+class Metadata(BaseModel):
+    format: int = ROW_FORMAT
+    task: Any = None
+    targets: list[int] = []
+
+
+class Row(BaseModel):
+    messages: list[Message] = Field(min_length=1)
+    metadata: Metadata | None = None
 
 
 def distill(flags: dict[str, Any]) -> Result:
     load_dotenv()
     data, out = Path(flags.pop("data")).expanduser(), flags.pop("out", None)
     training = checked(Training, settings_of(*set_values(flags.pop("set", ())), flags))
-    rows = [_row(row, data, line) for line, row in read_lines(data)]
+    rows = [_row(row, place) for place, row in read_rows(data)]
     out = Path(out or data.with_name(f"{data.stem}-adapter")).expanduser()
     group = Group("distill", out.name, str(out.resolve()), training.model_dump())
 
@@ -41,13 +59,11 @@ def distill(flags: dict[str, Any]) -> Result:
     )
 
 
-def _row(row: dict[str, Any], path: Path, line: int) -> dict[str, Any]:
-    messages, about = row.get("messages"), row.get("metadata") or {}
-    texts = isinstance(messages, list) and all(
-        isinstance(each, dict) and isinstance(each.get("role"), str) and isinstance(each.get("content"), str)
-        for each in messages
-    )
-    if not (messages and texts and isinstance(about, dict) and isinstance(about.get("format", ROW_FORMAT), int)):
-        raise ValueError(f"Line {line} of {path} has no `messages`, each with `role` and `content`.")
-    check_format(path, about.get("format", ROW_FORMAT), ROW_FORMAT)
-    return row
+def _row(values: dict[str, Any], place: str) -> dict[str, Any]:
+    try:
+        row = Row.model_validate(values)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        raise ValueError(f"{place} cannot be used: {'.'.join(map(str, error['loc']))}: {error['msg']}.") from None
+    check_format(place, (row.metadata or Metadata()).format, ROW_FORMAT)
+    return row.model_dump(exclude_unset=True)

@@ -8,9 +8,10 @@ from ...optimizers.events import listening
 from ...optimizers.settings import Settings, own_fields
 from ...programs.compression import EVERYTHING
 from .. import play
-from ..config import Config, load_layers
+from ..config import Config
 from ..estimate import estimate, estimate_of
 from ..job import Job
+from ..sources import load_layers
 from ..terminal import Result, plain
 from .outputs import Outputs
 

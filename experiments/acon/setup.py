@@ -4,7 +4,7 @@ from typing import Any
 
 from ...external.appworld import install
 from ...external.appworld.server import can_isolate
-from ..config import load_dotenv
+from ..sources import load_dotenv
 from ..terminal import Result, errors, plain
 
 

@@ -15,8 +15,9 @@ from ...programs import encoders
 from ...programs.arc import Tools, Workflow, load_workflow
 from ...programs.arc.program import question_key
 from ...programs.calls import digest
-from ..config import Config, Connection, load_layers, parse_names
+from ..config import Config, Connection, parse_names
 from ..run import Run
+from ..sources import load_layers
 
 TESTED = 5  # one in so many questions of a single file is kept from training
 Count = PositiveInt | Literal["all"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...external.mlflow_read import Store
 from ...external.store import tracking_uri
-from ..config import load_dotenv
+from ..sources import load_dotenv
 from ..terminal import Result, plain
 from .figures import draw_all
 from .page import write_page

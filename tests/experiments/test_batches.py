@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from rapoa.experiments import status
 from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.experiments.config import shipped
+from rapoa.experiments.sources import shipped
 from rapoa.experiments.study import Study, parse_space, pruning
 from rapoa.external.chat_server import refusal
 from rapoa.optimizers.events import Best, CycleBegan, emit

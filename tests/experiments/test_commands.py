@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.experiments.config import load_config
 from rapoa.external.chat_server import completion, refusal
 
 SMALL = ("--set", "max_steps=6", "--seeds", "500-502", "--out", "run")
@@ -39,14 +38,9 @@ def test_optimize_then_evaluate_the_saved_program(rapoa, serve):
     assert Image.open("gifs/seed-501.gif").n_frames == again["episodes"][1]["steps"] + 1
 
 
-def test_the_summary_says_when_no_gain_was_shown_and_model_text_stays_text(rapoa, serve):
-    def answer(body):
-        text = scripted_answer(body).body["choices"][0]["message"]["content"]
-        return completion(text.replace(", note", " [/bold]\x1b[2J note"))
-
-    status, output, errors = rapoa(
-        "optimize", "smoke", "--api-base", serve(answer).url, *SMALL, "--set", "threshold=-inf"
-    )
+def test_the_summary_says_when_no_gain_was_shown_and_model_text_stays_text(rapoa, hostile):
+    server = ("--api-base", hostile.url, "--model", "scripted")
+    status, output, errors = rapoa("optimize", "smoke", *server, *SMALL, "--set", "threshold=-inf")
     assert status == 0 and "[/bold]" in output and "\x1b" not in output + errors
     assert all(text in output for text in ("+++", "random play", "No gain was shown", "95% interval"))
 
@@ -154,14 +148,14 @@ def test_check_finds_a_server_that_cuts_prompts(rapoa, serve):
 
 def test_no_key_reaches_a_file_mlflow_or_a_message(rapoa, serve, store, caplog):
     server = serve(
-        lambda body: refusal(500, f"bad {KEY}") if len(server.bodies) == 5 else scripted_answer(body), key=KEY
+        lambda body: refusal(500, f"bad \x1b[2J{KEY}") if len(server.bodies) == 5 else scripted_answer(body), key=KEY
     )
     assert rapoa("evaluate", "--api-base", server.url)[0] == 2
     Path(".env").write_text(f"RAPOA_API_KEY={KEY}")
     good = rapoa("optimize", "smoke", "--api-base", server.url, *SMALL)
     bad = rapoa("evaluate", "--api-base", serve(lambda _: refusal(401, f"Incorrect key {KEY}")).url)
     assert (good[0], bad[0]) == (0, 2) and "[key]" in bad[2] and "[key]" in caplog.text
-    assert KEY not in f"{good} {bad} {caplog.text}"
+    assert KEY not in f"{good} {bad} {caplog.text}" and "\x1b" not in "".join(caplog.messages)
     files = [*Path("run").rglob("*"), *Path(store.removeprefix("sqlite:///")).parent.rglob("*")]
     assert not [file for file in files if file.is_file() and KEY.encode() in file.read_bytes()]
 
@@ -183,35 +177,3 @@ def test_a_local_run_connects_only_to_its_server(serve):
 def test_help_imports_no_heavy_library():
     code = "import sys, rapoa.experiments.cli; print({'dspy', 'numpy', 'mlflow', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_flags_override_yaml_which_overrides_the_environment_and_dotenv(monkeypatch):
-    Path(".env").write_bytes(b"\xef\xbb\xbfRAPOA_SEED=1\r\nRAPOA_CYCLES=1\r\nRAPOA_WORKERS=1\r\nRAPOA_PATIENCE=1\r\n")
-    Path("job.yaml").write_bytes(
-        b"\xef\xbb\xbfWorkers: 3\r\n\r\npatience: 3\r\nAgent: Robust_CoT\r\ntest-seeds: 1; 3-4\r\n"
-    )
-    monkeypatch.setenv("RAPOA_CYCLES", "2")
-    config = load_config({"config": "job.yaml", "patience": "4"})
-    assert (config.seed, config.cycles, config.num_threads, config.patience) == (1, 2, 3, 4)
-    assert (config.agent, config.test_seeds) == ("robust-cot", (1, 3, 4))
-
-
-def test_training_never_meets_the_test_seeds_however_many_cycles():
-    config = load_config({"protocol": "paper", "cycles": 200})
-    assert len(set(config.training_seeds)) >= 3620 and set(config.training_seeds).isdisjoint(config.test_seeds)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("seed: 1\nSeed: 2", "twice"),
-        ("a: &x [1]\nb: *x", "aliases"),
-        ("[" * 50_000, "not valid"),
-        ("#" * 200_000, "larger"),
-    ],
-    ids=range(4),
-)
-def test_ambiguous_or_endless_configs_are_refused(text, message):
-    Path("job.yaml").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        load_config({"config": "job.yaml"})

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,14 +11,14 @@ HOSTILE = r"=1+1 <script>x</script> 50% $a_b$ \input{x} & [δ] 漢"
 
 
 @pytest.mark.slow
-def test_the_report_has_every_figure_and_names_stay_text(rapoa, serve):
+def test_the_report_has_every_figure_and_all_text_stays_text(rapoa, hostile):
     Path("mine.yaml").write_text(
         "tasks: [babyai/goto, babyai/pickup]\nprotocol: paper\ncycles: 2\nbag_size: 4\nanalyzed: 2\npool_size: 2\n"
         "max_steps: 8\ntest_seeds: 500-507\ntest_inference_seeds: 2-3\ntransfer: true\ntransfer_models: [other]\n"
         f"conditions:\n  '{HOSTILE}': {{threshold: 0}}\n  strict: {{threshold: 0.1}}\n",
         encoding="utf-8",
     )
-    url = serve(models=["scripted", "other"]).url
+    url = hostile.url
     code, campaign, _ = rapoa("campaign", "mine.yaml", "--api-base", url, "--model", "scripted", "--json")
     assert code == 0 and len(campaign["results"]) == 12
     code, report, _ = rapoa("report", "mine", "--out", "out", "--json")
@@ -34,7 +35,7 @@ def test_the_report_has_every_figure_and_names_stay_text(rapoa, serve):
     assert not any(row["condition"].startswith("=") for row in rows)
     page = Path(report["page"]).read_text(encoding="utf-8")
     assert "<script" not in page and "&lt;script&gt;" in page and "<ins>+" in page and "data:image/gif" in page
-    assert "http" not in page.replace("http-equiv", "").partition("base64")[0]
+    assert "&lt;img src=http" in page and not re.search(r"<[^>]*(src|href)=.?http", page)
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is needed to compile the tables")
     subprocess.run(["pdflatex", "-halt-on-error", "tables.tex"], cwd="out", check=True, capture_output=True)

@@ -134,11 +134,11 @@ def test_the_readme_example_runs_as_written(serve):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(serve, logged, free_port):
+def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(hostile, logged, free_port):
     from playwright.sync_api import expect, sync_playwright
 
     job = ("optimize", "smoke", "--cycles", 1, "--seeds", "500", "--set", "threshold=-inf", "--set", "max_steps=3")
-    finished(*job, "--api-base", serve().url, "--out", "tour")
+    finished(*job, "--api-base", hostile.url, "--model", "scripted", "--out", "tour")
     url, experiment = f"http://127.0.0.1:{free_port}", logged()[1][0].info.experiment_id
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with started("ui", "--port", free_port) as ui, sync_playwright() as playwright:
@@ -146,6 +146,8 @@ def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(s
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
         page.set_viewport_size({"width": 1600, "height": 1000})
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
         page.set_default_timeout(60_000)
         expect.set_options(timeout=60_000)
         page.goto(f"{url}/#/experiments/{experiment}/runs")
@@ -160,6 +162,8 @@ def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(s
             page.get_by_text("tr-").first.click()
             expect(page.get_by_text("step 1", exact=True).first).to_be_visible()
             expect(page.get_by_text("Reach the target.").first).to_be_visible()
+            page.wait_for_timeout(1000)
+            assert hostile.beacon not in asked and not page.locator("img[src*=beacon]").count()
         finally:
             page.screenshot(path="last.png")  # to see where a failure was
 

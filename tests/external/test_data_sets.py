@@ -91,6 +91,7 @@ def test_in_real_samples_each_gold_answer_is_right_and_a_shrug_is_not(name):
     [
         '\ufeffQuestion , ANSWER\r\n\r\n"Half, of 7?",3.5\r\n,\r\n',
         "sep=;\nquestion;answer;\nHalf, of 7?;3,5;\n",
+        "My questions\n# exported today\n\nquestion;answer\nHalf, of 7?;3.5",
         "answer\tquestion\n3.5\tHalf, of 7?",
     ],
 )
@@ -107,11 +108,13 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("a.csv", "question;answer\nMany?;1,500", "decimals or thousands"),
         ("a.csv", "question,answer\nWhy?,1\nHow?,", "Line 3 .* empty"),
         ("a.jsonl", json.dumps({"question": "Why?"}), "no column `answer`"),
-        ("a.jsonl", "[" * 100_000, "Line 1"),
+        ("a.jsonl", "[" * 100_000, "levels deep"),
+        ("a.jsonl", '{"question": "Why?", "answer": 1}\n{"a":' + "[" * 900 + "]" * 900 + "}", "Line 2 .* deep"),
+        ("a.json", '[{"question": "Why?", "answer": 1},\n {"question": "How?"}]', "Item 2"),
         ("a.jsonl", json.dumps({"question": "Why?", "choices": ["a1", "b1"], "answer": 2}), "none of its options"),
         ("a.jsonl", "\n", "no questions"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_used_is_refused_with_its_cause(name, text, message):
     Path(name).write_text(text)
