@@ -1,6 +1,6 @@
 """How much context a compressed agent needed. System prompts and the compressors' own calls do not count."""
 
-from ..programs import Trajectory
+from ..programs.records import Trajectory
 
 
 def context_figures(trajectory: Trajectory) -> dict[str, float]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-MAX_BYTES = 20_000_000
+MAX_BYTES = 50_000_000  # a policy that has seen a million questions needs 20
 DEEPEST = 50  # levels of JSON; Python can read more than it can then copy or print
 
 

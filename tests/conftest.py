@@ -4,10 +4,12 @@ import json
 import os
 import re
 import socket
+import time
 from contextlib import ExitStack
 
 import dspy
 import pytest
+import urllib3
 from rapoa.experiments import cli
 from rapoa.experiments.benchmarks.scripted import reply, scripted_answer, scripted_lm
 from rapoa.external.chat_server import ChatServer, completion
@@ -86,6 +88,25 @@ def hostile(serve):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@pytest.fixture
+def wait_for():
+    """Waits until a function gives true, or an address answers, for as long as a process runs."""
+
+    def answers(url):
+        try:
+            return urllib3.request("GET", url, retries=False).status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    def wait(condition, process):
+        deadline = time.monotonic() + 600
+        while not (answers(condition) if isinstance(condition, str) else condition()):
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+
+    return wait
 
 
 @pytest.fixture

@@ -2,15 +2,12 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import urllib3
 
 pytestmark = pytest.mark.slow
 BIN = Path(sys.executable).parent
@@ -24,33 +21,14 @@ CAMPAIGN = ("campaign", "spa_plain", "--env", "babyai/goto", "--cycles", "2", "-
 CAMPAIGN += ("--set", "max_steps=6", "--set", "test_inference_seeds=2", "--set", "bag_size=6", "--set", "pool_size=4")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def healthy(url):
-    try:
-        return urllib3.request("GET", f"{url}/health", retries=False).status == 200
-    except urllib3.exceptions.HTTPError:
-        return False
-
-
-def test_a_campaign_that_loses_a_node_gives_the_same_results(rapoa, serve, logged):
+def test_a_campaign_that_loses_a_node_gives_the_same_results(rapoa, serve, logged, free_port, wait_for):
     pytest.importorskip("ray")
     os.environ.update(LOOPBACK)
     from ray.cluster_utils import Cluster
 
     words = (*CAMPAIGN, "--api-base", serve().url)
     local = rapoa(*words, "--out", "local")[1]
-    port = free_port()
+    port = free_port
     with ExitStack() as stack:
         tracking = stack.enter_context(subprocess.Popen([BIN / "rapoa", "ui", "--port", str(port)]))
         stack.callback(tracking.terminate)
@@ -59,7 +37,7 @@ def test_a_campaign_that_loses_a_node_gives_the_same_results(rapoa, serve, logge
         cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         stack.callback(cluster.shutdown)
         second = cluster.add_node(**node)
-        until(lambda: healthy(os.environ["MLFLOW_TRACKING_URI"]))
+        wait_for(f"http://127.0.0.1:{port}/health", tracking)
         command = [BIN / "rapoa", *words, "--ray", cluster.address, "--out", "spread"]
         run = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
         stack.callback(run.kill)
@@ -68,7 +46,7 @@ def test_a_campaign_that_loses_a_node_gives_the_same_results(rapoa, serve, logge
             states = [json.loads(path.read_text()) for path in Path("spread/jobs").glob("*/status.json")]
             return sum(each["state"] == "running" for each in states) == 2
 
-        until(busy)
+        wait_for(busy, run)
         cluster.remove_node(second, allow_graceful=False)
         spread = json.loads(run.communicate(timeout=600)[0])
         searches = [each for each in logged()[1] if each.data.tags.get("rapoa.kind") == "optimize"]

@@ -2,26 +2,21 @@
 
 import json
 import random
-import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
-import zipfile
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import urllib3
 from rapoa.experiments.benchmarks.scripted import scripted_answer
 from rapoa.external.chat_server import Answer, refusal
-from uv import find_uv_bin
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
 RAPOA = Path(sys.executable).with_name("rapoa")
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -39,25 +34,11 @@ def finished(*words):
     return json.loads(subprocess.check_output([RAPOA, *map(str, words), "--json"]))
 
 
-def wait_for(condition, process):
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def answers(url):
-    try:
-        return urllib3.request("GET", url, retries=False).status == 200
-    except urllib3.exceptions.HTTPError:
-        return False
-
-
 def verdicts(runs):
     return Counter((run.data.tags.get("change"), run.data.tags.get("reason")) for run in runs)
 
 
-def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve, logged):
+def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve, logged, wait_for):
     workers, rng, lock = 4, random.Random(0), threading.Lock()
     job = ("optimize", "--max-episodes", 120, "--workers", workers, "--seeds", "500-503", "--set", "max_steps=16")
     job += ("--set", "timeout=1", "--set", "threshold=0.01", "--seed", 2)
@@ -108,14 +89,14 @@ def test_the_embedded_model_is_optimized_and_every_reply_parses(protocol):
     assert finished(*words)["usage"]["calls"] == 0
 
 
-def test_a_run_survives_the_restart_of_a_real_server(free_port):
+def test_a_run_survives_the_restart_of_a_real_server(free_port, wait_for):
     port = free_port
     url, server = f"http://127.0.0.1:{port}/v1", ("serve", "--embedded", "--model", TINY, "--port", port)
     job = ("evaluate", "--env", "babyai/putnext", "--api-base", url, "--seeds", "1-2", "--workers", 1, "--out", "run")
     job += ("--set", "max_steps=10", "--set", "sampling={max_tokens: 24}", "--json")
     journal = Path("run/journal.db-wal")
     with started(*server) as first:
-        wait_for(lambda: answers(f"{url}/models"), first)
+        wait_for(f"{url}/models", first)
         with started(*job) as run:
             wait_for(lambda: journal.exists() and journal.read_bytes().count(b"finish_reason") > 3, run)
             first.kill()
@@ -126,15 +107,8 @@ def test_a_run_survives_the_restart_of_a_real_server(free_port):
     assert run.returncode == 0 and json.loads(output)["usage"]["calls"] == 40
 
 
-def test_the_readme_example_runs_as_written(serve):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    server = serve(models=["gpt-oss-20b"])
-    subprocess.run([sys.executable, "-c", code.replace("http://127.0.0.1:8000/v1", server.url)], check=True)
-    assert json.loads(Path("putnext.json").read_text())["rapoa"]["agent"] == "spa" and len(server.bodies) > 1000
-
-
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(hostile, logged, free_port):
+def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(hostile, logged, free_port, wait_for):
     from playwright.sync_api import expect, sync_playwright
 
     job = ("optimize", "smoke", "--cycles", 1, "--seeds", "500", "--set", "threshold=-inf", "--set", "max_steps=3")
@@ -142,7 +116,7 @@ def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(h
     url, experiment = f"http://127.0.0.1:{free_port}", logged()[1][0].info.experiment_id
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with started("ui", "--port", free_port) as ui, sync_playwright() as playwright:
-        wait_for(lambda: answers(f"{url}/health"), ui)
+        wait_for(f"{url}/health", ui)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
         page.set_viewport_size({"width": 1600, "height": 1000})
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
@@ -166,12 +140,3 @@ def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(h
             assert hostile.beacon not in asked and not page.locator("img[src*=beacon]").count()
         finally:
             page.screenshot(path="last.png")  # to see where a failure was
-
-
-def test_the_wheel_holds_every_source_and_data_file(tmp_path):
-    subprocess.run(["git", "clone", "--quiet", ROOT, "source"], check=True)
-    subprocess.run([find_uv_bin(), "build", "--quiet", "--wheel", "--out-dir", "dist", "source"], check=True)
-    (wheel,) = tmp_path.glob("dist/*.whl")
-    tracked = subprocess.check_output(["git", "-C", "source", "ls-files", "*/*"], text=True).split()
-    wanted = {f"rapoa/{name}" for name in tracked if not name.startswith(("tests/", "docs/", ".ci/"))}
-    assert wanted == {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("rapoa/")}

@@ -1,0 +1,121 @@
+"""Runs what the docs show. Scripted models stand in for the real ones, and the jobs are made small."""
+
+import functools
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rapoa.experiments.arc.job import ArcConfig
+from rapoa.experiments.benchmarks import configuring, forgetting, scripted
+from rapoa.experiments.config import Config
+from rapoa.experiments.flags import parser
+from rapoa.external import connect, data_sets
+from rapoa.external.training import Training
+from rapoa.programs import Compression
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+SERVER = "http://127.0.0.1:8000/v1"
+# These need a GPU, a cluster, a download or a browser. Here only their flags are checked; other tests run them.
+ELSEWHERE = re.compile(r"^(serve|ui|acon setup)|appworld/|balrog/|--ray|--watch")
+PLAYING = "--seeds 500-501 --set max_steps=2 --set test_inference_seeds=2"
+SMALL = {
+    "optimize": f"{PLAYING} --cycles 1",
+    "evaluate": PLAYING,
+    "compare": f"{PLAYING} --max-episodes 16 --run-seeds 0",
+    "sweep": f"{PLAYING} --cycles 1 --trials 2 --validation-seeds 9000",
+    "campaign": f"{PLAYING} --cycles 1 --max-episodes 40 --run-seeds 0 --env babyai/goto",
+    "acon run": "--seeds 500-502",
+    "acon optimize": "--seeds 500-501 --seed 1 --set tasks=8",
+    "acon distill": "--base HuggingFaceTB/SmolLM2-135M-Instruct --epochs 1",
+    "arc": "--episodes 64",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", PAGES[page].read_text())
+
+
+def commands(page):
+    lines = "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines += re.findall(r"`(rapoa [^`]*)`", PAGES[page].read_text()) if page == "paper.md" else []
+    found = (re.match(r"(?:uv run )?rapoa (.*)", line) for line in lines)
+    return list(dict.fromkeys(tuple(shlex.split(each[1], comments=True)) for each in found if each))
+
+
+def answer(body):
+    """Whichever scripted model knows the task."""
+    text = str(body["messages"])
+    if re.search(r"vault|GUIDELINE|REMEDY|REMOVE", text):
+        return scripted.scripted_answer(body, forgetting.reply, whole=True)
+    if re.search(r"\d{3}-\d{3}|\d{3} (times|crates)", text):
+        return scripted.scripted_answer(body, configuring.reply, whole=True)
+    return scripted.scripted_answer(body)
+
+
+@pytest.fixture
+def server(serve):
+    rows = [each.toDict() for each in configuring.questions(40, 0)]
+    Path("mine.csv").write_text("question;answer\n" + "".join(f"{row['question']};{row['answer']}\n" for row in rows))
+    return serve(answer, ["gpt-oss-20b"])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_source_files_exist_and_commands_parse(page):
+    text = PAGES[page].read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        file = PAGES[page].parent / (target or page)
+        assert file.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    for source in re.findall(r"`((?:programs|optimizers|external|experiments|tests)/[\w/]+\.py)`", text):
+        assert (ROOT / source).exists()
+    for words in commands(page):
+        assert parser().parse_args(words).command == words[0]
+    assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"].read_text()
+
+
+@pytest.mark.parametrize("schema", [Config, ArcConfig, Compression, Training])
+def test_every_setting_is_documented(schema):
+    text = "".join(PAGES[page].read_text() for page in ("settings.md", "acon.md", "arc.md"))
+    assert [
+        name for name in schema.model_fields if not re.search(f"`{name}[`:]|--{name.replace('_', '-')}", text)
+    ] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
+    if page in ("acon.md", "arc.md", "benchmarks.md"):
+        pytest.importorskip("trl")
+    rows = {split: [e.toDict() for e in configuring.questions(40, len(split))] for split in ("train", "test")}
+    for split, own in rows.items():
+        Path(f"gsm8k_{split}.jsonl").write_text("\n".join(map(json.dumps, own)))
+    for config in blocks(page, "yaml"):
+        Path(config.split()[1]).write_text(config)  # its first line is a comment with its name
+    shutil.copy(ROOT / "docs" / "examples" / "guessing.py", ".")
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(data_sets, "_from_hub", lambda _, split: (rows[split], Path()))
+    stand_in = functools.partial(connect, None, server.url)
+    monkeypatch.setattr("rapoa.experiments.run.connect", lambda model, api_base, **settings: stand_in(**settings))
+    for words in commands(page):
+        if not ELSEWHERE.search(line := " ".join(words)):
+            small = next((flags for start, flags in SMALL.items() if line.startswith(start)), "")
+            status, _, errors = rapoa(*words, *small.split())
+            assert status == 0, f"{line}\n{errors}"
+    assert server.bodies or page == "servers.md"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_a_pages_program_runs_as_written(page, server):
+    if page == "arc.md":
+        pytest.importorskip("trl")
+    (code,) = blocks(page, "python")
+    subprocess.run([sys.executable, "-c", code.replace(SERVER, server.url)], check=True)
+    assert json.loads(Path(re.search(r'save\("(.*?)"', code)[1]).read_text()) and len(server.bodies) > 100
