@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs, so `--help` is instant."""
 
+import gc
 import importlib
 import os
 import signal
@@ -31,6 +32,7 @@ def run(argv: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at Python's own, searching the libraries' objects for cycles takes a sixth of the time
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run()
     if status > 2:  # it was stopped. Everything is saved, so do not wait for calls that may never return

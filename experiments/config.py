@@ -160,7 +160,7 @@ class Config(Connection, Settings, AconSettings, frozen=True):
         """For a game with only so many episodes. By default all are tested, or the last quarter after a search."""
         test = self.test_seeds
         if "test_seeds" not in self.model_fields_set:
-            free = [seed for seed in range(size) if seed not in (self.train_seeds or ())]
+            free = sorted({*range(size)} - {*(self.train_seeds or ())})
             test = tuple(free[-max(1, size // 4) :] if searching and not self.train_seeds else free)
         train = self.train_seeds or tuple(sorted({*range(size)} - {*test}))
         if not test or max(*test, *train, 0) >= size or (searching and not train):

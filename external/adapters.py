@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from ..envs.extras import require
 from ..programs.stored import loading
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+BATCH_TOKENS = 16_000  # of prompts and replies
+PADDING = 1.3  # the most by which a batch's prompts differ from its first in length, as a factor
 
 
 def is_adapter(model: str) -> bool:
@@ -62,10 +66,55 @@ def chat_text(tokenizer: Any, messages: Any, prompting: bool) -> str:
     )
 
 
+@dataclass(eq=False)
+class Job:
+    adapter: str
+    tokens: list[int]
+    room: int  # for the reply
+    temperature: float | None
+    seed: int | None
+    made: list[int] | None = None
+
+    def suits(self, other: "Job") -> bool:
+        """A sampled reply depends on its seed only if it is alone, and padding costs as much as tokens do."""
+        alike = (self.adapter, self.room) == (other.adapter, other.room) and not (self.temperature or other.temperature)
+        return alike and 1 / PADDING < len(self.tokens) / len(other.tokens) < PADDING
+
+
 class Base:
     def __init__(self, name: str) -> None:
         (self.model, self.tokenizer), self.lock = load_base(name), threading.Lock()
+        self.reading = threading.Lock()  # the tokenizer serves one thread at a time
         self._loaded: set[str] = set()
+        self._waiting: list[Job] = []
+
+    def generate(self, job: Job) -> list[int]:
+        """Whoever gets the model also answers the waiting jobs that suit its own."""
+        self._waiting.append(job)
+        with self.lock:
+            if job.made is None:
+                self._waiting.remove(job)
+                others = [each for each in list(self._waiting) if job.suits(each)]
+                others = others[: BATCH_TOKENS // (len(job.tokens) + job.room)]
+                self._answer([job, *others])
+                for each in others:
+                    self._waiting.remove(each)
+        return job.made or []
+
+    def _answer(self, jobs: Sequence[Job]) -> None:
+        torch, first, width = require("torch", "training"), jobs[0], max(len(job.tokens) for job in jobs)
+        ids = torch.tensor([[0] * (width - len(job.tokens)) + job.tokens for job in jobs], device=self.model.device)
+        mask = torch.tensor([[at >= width - len(job.tokens) for at in range(width)] for job in jobs]).to(ids)
+        sampling = {"do_sample": True, "temperature": first.temperature} if first.temperature else {"do_sample": False}
+        if first.seed is not None:
+            torch.manual_seed(first.seed)
+        self.model.set_adapter(first.adapter)
+        with torch.inference_mode():
+            rows = self.model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=first.room, **sampling)
+        ends = self.model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [ends]
+        for job, row in zip(jobs, rows[:, width:].tolist(), strict=True):
+            job.made = row[: next((at for at, token in enumerate(row, 1) if token in ends), None)]
 
     def add(self, name: str, folder: Path) -> None:
         with self.lock:
@@ -83,7 +132,7 @@ _base = functools.cache(Base)
 
 
 class Adapted:
-    """Answers one request at a time. For many at once, serve the adapters with vLLM."""
+    """Concurrent greedy calls are batched."""
 
     deterministic = True
 
@@ -97,21 +146,14 @@ class Adapted:
         self.context = self._base.model.config.max_position_embeddings
 
     def complete(self, request: lm15.Request) -> lm15.Response:
-        torch, base, asked = require("torch", "training"), self._base, request.config
+        base, asked = self._base, request.config
         messages = prompt_to_openai_messages(Prompt(system=request.system, messages=request.messages))
-        with base.lock, torch.inference_mode():
-            text = chat_text(base.tokenizer, messages, prompting=True)
-            inputs = base.tokenizer(text, add_special_tokens=False, return_tensors="pt").to(base.model.device)
-            read = inputs.input_ids.shape[1]
-            if (room := min(self.context - read, asked.max_tokens or self.context)) < 1:
-                raise lm15.ContextLengthError(f"The prompt has {read} tokens, of {self.context}.")
-            sampling = (
-                {"do_sample": True, "temperature": asked.temperature} if asked.temperature else {"do_sample": False}
-            )
-            if asked.seed is not None:
-                torch.manual_seed(asked.seed)
-            base.model.set_adapter(self.identity)
-            made = base.model.generate(**inputs, max_new_tokens=room, **sampling)[0, read:]
+        with base.reading:
+            tokens = base.tokenizer(chat_text(base.tokenizer, messages, True), add_special_tokens=False).input_ids
+        if (room := min(self.context - (read := len(tokens)), asked.max_tokens or self.context)) < 1:
+            raise lm15.ContextLengthError(f"The prompt has {read} tokens, of {self.context}.")
+        made = base.generate(Job(self.identity, tokens, room, asked.temperature, asked.seed))
+        with base.reading:
             reply = lm15.Message.assistant(base.tokenizer.decode(made, skip_special_tokens=True))
         return lm15.Response(
             None, request.model, reply, "length" if len(made) == room else "stop", lm15.Usage(read, len(made))

@@ -5,12 +5,15 @@ Everything is found again by a key that a replay reproduces, so a resumed run ad
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag, Span
+from mlflow.entities import Metric, Param, RunInfo, RunTag, Span
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracing.client import TracingClient
 
 from ..optimizers import Rollout
@@ -20,7 +23,8 @@ from ..programs import Usage
 from ..programs.calls import digest
 from .store import KEY, open_experiment
 
-COMPLETE = "rapoa.logged"
+STATE = "rapoa.logged"  # a digest of the verdict that a candidate's run shows
+TABLE = {"mlflow.loggedArtifacts": '[{"path": "episodes.json", "type": "table"}]'}
 LINEAGE_FORMAT = 1
 BATCH = 100  # traces in one request, which is the most that MLflow links at once
 
@@ -31,13 +35,15 @@ class RunLog:
         self.tracing, self.started = TracingClient(uri), started
         self.key = digest(folder_id, started.key)
         found = self._search(f"tags.`{KEY}` = '{self.key}'")
-        self.id = found[0].info.run_id if found else self._create(f"{name} {started.label}".strip(), self.key, {})
+        self.info = found[0].info if found else self._create(f"{name} {started.label}".strip(), self.key, {})
+        self.id, self.uri = self.info.run_id, uri
         children = self._search(f"tags.`mlflow.parentRunId` = '{self.id}'") if found else []
-        self.children = {run.data.tags.get(KEY): run.info.run_id for run in children}
-        self.logged = {run.data.tags.get(COMPLETE) for run in children}
+        self.children = {run.data.tags.get(KEY): run.info for run in children}
+        self.logged = {run.data.tags.get(STATE) for run in children if run.info.status == "FINISHED"}
         self.steps = {m.step for m in self.client.get_metric_history(self.id, "best_score")} if found else set()
         self.resumed, self.cycle, self.score = bool(found), 0, None
         self.pending: list[Rollout] = []
+        self.judged: list[Judged] = []  # they wait for their episodes' traces
         self.rows: list[dict[str, Any]] = []
         self.notes: list[str] = []
         self.lineage: dict[int, dict[str, Any]] = {}
@@ -55,10 +61,10 @@ class RunLog:
             "program": fingerprint(started.program),
         }
         own = {f"rapoa.{key}": str(value) for key, value in own.items()}
-        tags = [RunTag(key, value) for key, value in {**own, **labels, **changed}.items()]
+        tags = [RunTag(key, value) for key, value in {**own, **labels, **changed, **TABLE}.items()]
         self.client.log_batch(self.id, params=params, tags=tags)
         self.client.update_run(self.id, "RUNNING")
-        self._texts(self.id, {f"start/{name}.txt": text for name, text in started.prompts.items()})
+        self._texts(self.info, {f"start/{name}.txt": text for name, text in started.prompts.items()})
 
     def log(self, event: Event) -> None:
         match event:
@@ -74,8 +80,14 @@ class RunLog:
                 self.score = score
             case Noted(text):
                 self.notes.append(text)
-            case Judged():
-                self._candidate(event)
+            case Judged(candidate):
+                self.judged.append(event)
+                shown = ("number", "cycle", "modules", "verdict", "reason", "diff")
+                self.lineage[candidate.number] = {name: getattr(candidate, name) for name in shown} | {
+                    "blamed": candidate.notes.get("module"),
+                    "change": candidate.notes.get("change", ""),
+                    "judged": self.cycle,
+                }
             case Finished(prompts, figures, usage, program):
                 self._progress()
                 for role, part in usage.roles.items():
@@ -85,18 +97,17 @@ class RunLog:
                 self._metrics(self.id, {**figures, **usage.model_dump()}, once=self.resumed)
                 if program:
                     texts = {f"result/{name}.txt": text for name, text in prompts.items()}
-                    self._texts(self.id, texts | {"diff.txt": diff(self.started.prompts, prompts)})
+                    self._texts(self.info, texts | {"diff.txt": diff(self.started.prompts, prompts)})
                     self.client.set_tag(self.id, "rapoa.result", fingerprint(program))
                 self.end("FINISHED")
 
     def end(self, status: str) -> None:
         self.flush()
-        self._table(self.id, self.rows)
+        texts = _table(self.rows) | ({"notes.txt": "\n".join(self.notes)} if self.notes else {})
         if self.started.kind == "optimize":
             story = {"format": LINEAGE_FORMAT, "curve": [*self.curve.items()], "candidates": [*self.lineage.values()]}
-            self._texts(self.id, {"lineage.json": json.dumps(story)})
-        if self.notes:
-            self._texts(self.id, {"notes.txt": "\n".join(self.notes)})
+            texts["lineage.json"] = json.dumps(story)
+        self._texts(self.info, texts)
         self.client.set_terminated(self.id, status)
 
     def flush(self) -> None:
@@ -104,36 +115,35 @@ class RunLog:
         if rollouts:
             self.tracing.log_spans(self.experiment, [self._span(rollout) for rollout in rollouts])
             self._link(self.id, rollouts)
+        while self.judged:
+            self._candidate(self.judged.pop(0))
 
     def _candidate(self, event: Judged) -> None:
+        """In as few requests as will do: a race has hundreds of candidates. The last one marks the run as whole."""
         candidate, rollouts = event.candidate, event.rollouts
-        self.lineage[candidate.number] = {
-            name: getattr(candidate, name) for name in ("number", "cycle", "modules", "verdict", "reason", "diff")
-        } | {"blamed": candidate.notes.get("module"), "change": candidate.notes.get("change", ""), "judged": self.cycle}
         key = digest(self.key, candidate.number, candidate.prompts)
-        state = digest(key, candidate.verdict, candidate.reason)
-        if state in self.logged:
+        if (state := digest(key, candidate.verdict, candidate.reason)) in self.logged:
             return
-        again = key in self.children
+        modules, again = ", ".join(candidate.modules), key in self.children
+        tags = {"verdict": candidate.verdict, "reason": candidate.reason, "module": modules, STATE: state}
+        tags |= {"cycle": str(candidate.cycle), "change": candidate.notes.get("change", "")[:1000]}
+        tags |= {"mlflow.parentRunId": self.id} | (TABLE if rollouts else {})
         if not again:
-            name = f"candidate {candidate.number}: {', '.join(candidate.modules) or 'no change'}"
-            self.children[key] = self._create(name, key, {"mlflow.parentRunId": self.id})
-        run = self.children[key]
+            self.children[key] = self._create(f"candidate {candidate.number}: {modules or 'no change'}", key, tags)
+        run = self.children[key].run_id
         texts = {f"prompts/{name}.txt": text for name, text in candidate.prompts.items()}
         diagnosis = "\n".join(f"{part}: {text}" for part, text in candidate.notes.items())
-        self._texts(run, texts | {"diff.txt": candidate.diff, "diagnosis.txt": diagnosis})
+        texts |= {"diff.txt": candidate.diff, "diagnosis.txt": diagnosis} | _table(list(map(self._row, rollouts)))
+        self._texts(self.children[key], texts)
         figures = candidate.statistics | {f"proposal_{name}": n for name, n in candidate.usage.model_dump().items()}
         if rollouts:
-            self.flush()
             self._link(run, rollouts)
-            self._table(run, [self._row(rollout) for rollout in rollouts])
             figures |= {name: sum(getattr(r.usage, name) for r in rollouts) for name in Usage().model_dump()}
             figures["mean_score"] = fmean(rollout.score for rollout in rollouts)
         self._metrics(run, figures, once=again)
+        if again:
+            self.client.log_batch(run, tags=[RunTag(name, text) for name, text in tags.items()])
         self.client.set_terminated(run)
-        tags = {"verdict": candidate.verdict, "reason": candidate.reason, "module": ", ".join(candidate.modules)}
-        tags |= {"cycle": str(candidate.cycle), "change": candidate.notes.get("change", "")[:1000], COMPLETE: state}
-        self.client.log_batch(run, tags=[RunTag(name, text) for name, text in tags.items()])
 
     def _span(self, rollout: Rollout) -> Span:
         trace_id, now = self._trace_id(rollout), time.time_ns()
@@ -201,22 +211,24 @@ class RunLog:
         now = int(time.time() * 1000)
         self.client.log_batch(run, [Metric(k, float(v), now, 0) for k, v in figures.items() if known.get(k) != v])
 
-    def _table(self, run: str, rows: Sequence[dict[str, Any]]) -> None:
-        """As `log_table` would write it, except that it replaces an earlier table instead of appending to it."""
-        if rows:
-            table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
-            self._texts(run, {"episodes.json": json.dumps(table)})
-            self.client.set_tag(run, "mlflow.loggedArtifacts", '[{"path": "episodes.json", "type": "table"}]')
+    def _texts(self, run: RunInfo, texts: Mapping[str, str]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, text in texts.items():
+                (path := Path(folder, _name(name).replace("..", "_"))).parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8", errors="replace")
+            get_artifact_repository(run.artifact_uri, self.uri).log_artifacts(folder)
 
-    def _texts(self, run: str, texts: Mapping[str, str]) -> None:
-        for path, text in texts.items():
-            self.client.log_text(run, text, _name(path))
-
-    def _create(self, name: str, key: str, tags: dict[str, str]) -> str:
-        return self.client.create_run(self.experiment, tags=tags | {KEY: key}, run_name=name).info.run_id
+    def _create(self, name: str, key: str, tags: dict[str, str]) -> RunInfo:
+        return self.client.create_run(self.experiment, tags=tags | {KEY: key}, run_name=name).info
 
     def _search(self, condition: str) -> list[Any]:
         return self.client.search_runs([self.experiment], condition, max_results=50000)
+
+
+def _table(rows: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """As `log_table` would write it, except that it replaces an earlier table instead of appending to it."""
+    data = [list(row.values()) for row in rows]
+    return {"episodes.json": json.dumps({"columns": list(rows[0]), "data": data})} if rows else {}
 
 
 def _name(text: str) -> str:

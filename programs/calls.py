@@ -93,6 +93,7 @@ class Scope:
     stop: threading.Event = field(default_factory=threading.Event)
     turns: Counter[str] = field(default_factory=Counter)
     unshared: int = 0  # calls whose reply a repeat would not get
+    conversations: tuple[Any, Any] = None, None  # a compressed agent's last call, and each role's messages after it
 
     @property
     def calls(self) -> int:

@@ -55,28 +55,35 @@ class Compression(BaseModel, extra="forbid", frozen=True):
         """The agent's decision on its compressed context, with the record of what it was shown."""
         before = (past[-1].view if past else None) or View()
         start, summaries, refined = before.start, before.summaries, None
-        # Turn n is step n's action with the scene that follows it.
-        scenes = [(step.view and step.view.refined) or step.scene for step in past] + [seen.scene]
+
+        def scene(at: int) -> str:
+            if at == len(past):
+                return refined or seen.scene
+            return ((view := past[at].view) and view.refined) or past[at].scene
+
+        def written(turns: range, pending: bool = False) -> str:
+            """Turn n is step n's action with the scene that follows it. The first comes with the opening scene."""
+            lines = [f"USER: {scene(0)}"] * (turns.start == 0)
+            for turn in turns:
+                lines += ["ASSISTANT: " + f"{past[turn].plan}\n{past[turn].action}".strip(), f"USER: {scene(turn + 1)}"]
+            return "\n".join(lines[:-1] if pending and turns else lines)
+
         with exchanges(past) as calls:
             if past and self._handles("observation") and count(seen.scene) > self.observation_threshold:
-                context = [
-                    *summaries[-1:] * self.summary_for_observations,
-                    _written(past, scenes[:-1], start, len(past)),
-                ]
+                context = [*summaries[-1:] * self.summary_for_observations, written(range(start, len(past)), True)]
                 inputs = {"task": mission, "history": "\n\n".join(context), "observation": seen.scene}
                 refined = self._shorten(agent, "observation_compressor", inputs, seen.scene) or None
-                scenes[-1] = refined or seen.scene
             end = len(past) - self.preserved
             if self._handles("history") and end > start and len(past) - start + 1 >= self.interval:
-                latest, old = "".join(summaries[-1:]), _written(past, scenes[: end + 1], start, end)
+                latest, old = "".join(summaries[-1:]), written(range(start, end))
                 if count(latest) + count(old) > self.history_threshold:
                     inputs = {"task": mission, "prev_summary": latest, "history": old}
                     if summary := self._shorten(agent, "history_compressor", inputs, f"{latest}\n{old}".strip()):
                         start, summaries = end, (*summaries * (self.rule == "accumulate"), summary)
 
-            kept = self._kept(range(start, len(past)), lambda turn: _written(past, scenes[: turn + 2], turn, turn + 1))
-            shown = [LEFT_OUT if summaries else scenes[0], *(scenes[turn + 1] for turn in kept)]
-            turns = [past[turn].model_copy(update={"scene": scene}) for turn, scene in zip(kept, shown, strict=False)]
+            kept = self._kept(range(start, len(past)), lambda turn: written(range(turn, turn + 1)))
+            shown = [LEFT_OUT if summaries else scene(0), *(scene(turn + 1) for turn in kept)]
+            turns = [past[turn].model_copy(update={"scene": text}) for turn, text in zip(kept, shown, strict=False)]
             told = "\n\n".join([mission, *(f"<HISTORY_SUMMARY>\n{each}\n</HISTORY_SUMMARY>" for each in summaries)])
             decision = agent.decide(told, seen.model_copy(update={"scene": shown[-1]}), turns)
         return {**decision, "view": View(start=start, summaries=summaries, refined=refined, calls=tuple(calls))}
@@ -122,12 +129,3 @@ def compressed(agent: Any, kind: Kind = "history", guidelines: Mapping[str, str]
             raise ValueError(f"The guideline of the {name.replace('_', ' ')} cannot be used. {fault}")
         getattr(copy, name).signature = COMPRESSORS[name][0].with_instructions(guideline)
     return copy
-
-
-def _written(past: Sequence[Step], scenes: Sequence[str], first: int, end: int) -> str:
-    """Some turns as text, as far as `scenes` goes. The first of all comes with the opening scene."""
-    lines = [f"USER: {scenes[0]}"] * (first == 0)
-    for turn in range(first, end):
-        lines.append("ASSISTANT: " + f"{past[turn].plan}\n{past[turn].action}".strip())
-        lines += [f"USER: {scene}" for scene in scenes[turn + 1 : turn + 2]]
-    return "\n".join(lines)

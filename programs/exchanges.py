@@ -28,7 +28,10 @@ def conversations(steps: Iterable[Step]) -> Iterator[tuple[int, Exchange, Messag
 @contextmanager
 def exchanges(past: Sequence[Step]) -> Iterator[list[Exchange]]:
     """Collects the calls that are made inside."""
-    latest = {call.role: messages for _, call, messages in conversations(past)}
+    scope, view = dspy.settings.get("rapoa_scope"), past[-1].view if past else None
+    last, latest = scope.conversations if scope else (None, None)
+    follows = view and view.calls and view.calls[-1] is last  # as in an episode, and unlike a single step's replay
+    latest = dict(latest) if follows else {call.role: messages for _, call, messages in conversations(past)}
     calls: list[Exchange] = []
 
     def tap(request: Request, response: Response) -> None:
@@ -49,3 +52,5 @@ def exchanges(past: Sequence[Step]) -> Iterator[list[Exchange]]:
 
     with dspy.context(rapoa_tap=tap):
         yield calls
+    if scope and calls:
+        scope.conversations = calls[-1], latest
