@@ -146,11 +146,12 @@ class RunLog:
         self.client.set_terminated(run)
 
     def _span(self, rollout: Rollout) -> Span:
+        """MLflow shows a text at the top level as Markdown, and loads its images. So others' texts are nested."""
         trace_id, now = self._trace_id(rollout), time.time_ns()
         inputs = rollout.example.toDict()
         outputs: dict[str, Any] = {"score": rollout.score}
         if rollout.feedback:
-            outputs["feedback"] = rollout.feedback
+            outputs["feedback"] = {"text": rollout.feedback}
         if trajectory := rollout.trajectory:
             inputs["mission"], outputs["ending"] = trajectory.mission, trajectory.ending
             steps = [
@@ -162,7 +163,7 @@ class RunLog:
         attributes = {
             "mlflow.traceRequestId": trace_id,
             "mlflow.spanType": "AGENT",
-            "mlflow.spanInputs": inputs,
+            "mlflow.spanInputs": {"example": inputs},
             "mlflow.spanOutputs": outputs | {f"step {number}": step for number, step in enumerate(steps, 1) if step},
             "prompts": rollout.prompts,
         }

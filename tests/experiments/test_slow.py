@@ -137,6 +137,8 @@ def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(h
             expect(page.get_by_text("step 1", exact=True).first).to_be_visible()
             expect(page.get_by_text("Reach the target.").first).to_be_visible()
             page.wait_for_timeout(1000)
+            page.get_by_role("tab", name="Attributes").click()
+            expect(page.get_by_text("You are the eyes").first).to_be_visible()
             assert hostile.beacon not in asked and not page.locator("img[src*=beacon]").count()
         finally:
             page.screenshot(path="last.png")  # to see where a failure was

@@ -14,7 +14,7 @@ from rapoa.external import track
 from rapoa.external.journal import Journal
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
-from rapoa.programs import SPA, Outage, load_agent
+from rapoa.programs import SPA, Outage, Workflow, load_agent
 from rapoa.programs.instructions import prompts_of
 
 TRAINSET = episodes("babyai/goto", range(42, 82))
@@ -154,3 +154,14 @@ def test_memory_levels_off_over_50_000_calls():
         optimizer.compile(SPA(), trainset=episodes("babyai/putnext", range(500)))
     assert optimizer.usage.calls > 50_000
     assert min(blocks[-6:]) - min(blocks[8:14]) < 20_000  # less than one object for each call in between
+
+
+def test_no_question_or_feedback_stands_where_mlflow_would_render_it_as_markdown(model, logged):
+    model(lambda *_: "![reply](x)")
+    example = dspy.Example(question="![question](x)").with_inputs("question")
+    with track("run"):
+        evaluate(Workflow(), [example], lambda _, pred: dspy.Prediction(score=0, feedback=pred.answer))
+    (span,) = logged()[2][0].data.spans
+    fields = span.inputs | span.outputs
+    assert "![question]" in str(span.inputs) and "![reply]" in str(fields["feedback"])
+    assert not any(isinstance(value, str) for value in fields.values())
