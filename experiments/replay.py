@@ -1,6 +1,8 @@
 """An episode as a GIF: the game, and beside it what the agent was told, saw, planned and did."""
 
+import functools
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +14,8 @@ from ..programs import Trajectory
 PANEL, MARGIN, LINE, COLUMNS = 400, 14, 18, 50  # pixels, pixels, pixels, characters
 HEIGHT = 340
 SCREEN = 80, 40  # the most characters and lines of a scene in words
+PAPER, INKS, SHADES = 24, ((127, 184, 255), (255, 255, 255)), 8  # a grey; of headings and of texts; of each ink
+FIRST_INK = 256 - len(INKS) * SHADES
 STEP_MS, LAST_MS = 900, 2500
 
 
@@ -30,12 +34,12 @@ def write_gif(trajectory: Trajectory, path: Path | BinaryIO) -> None:
                 scene = game.step(step.action)[0]["text"]
         views.append(views[-1] if scene is None else Image.fromarray(game.render()))
     notes.append({"END": f"return {trajectory.total_reward:.2f} after {len(trajectory.steps)} steps"})
-    size = max(view.width for view in views), max(HEIGHT, *(view.height for view in views))
     frames = [
-        _frame(view, size, {"MISSION": trajectory.mission} | texts) for view, texts in zip(views, notes, strict=True)
+        _frame(view, {"MISSION": trajectory.mission} | texts)
+        for view, texts in zip(_indexed(views), notes, strict=True)
     ]
     durations = [STEP_MS] * (len(frames) - 1) + [LAST_MS]
-    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
 
 
 def _written(scene: str) -> Image.Image:
@@ -55,14 +59,36 @@ def _written(scene: str) -> Image.Image:
     return view
 
 
-def _frame(grid: Image.Image, size: tuple[int, int], texts: dict[str, str]) -> Image.Image:
-    frame = Image.new("RGB", (size[0] + PANEL, size[1]), "#181818")
-    frame.paste(grid, (0, (frame.height - grid.height) // 2))
-    draw, font, y = ImageDraw.Draw(frame), ImageFont.load_default(14), MARGIN
+def _indexed(views: Sequence[Image.Image]) -> list[Image.Image]:
+    """The views at one size and in one palette, which ends with the inks' shades. A repeated one is converted once."""
+    width, height = max(view.width for view in views), max(HEIGHT, *(view.height for view in views))
+    keys = [hash(view.tobytes()) for view in views]
+    distinct = dict(zip(keys, views, strict=True))
+    sheet = Image.new("RGB", (width, height * len(distinct)), (PAPER,) * 3)
+    for at, view in enumerate(distinct.values()):
+        sheet.paste(view, (0, at * height + (height - view.height) // 2))
+    sheet = sheet.quantize(FIRST_INK, Image.Quantize.FASTOCTREE)
+    shades = [PAPER + (part - PAPER) * shade // (SHADES - 1) for ink in INKS for shade in range(SHADES) for part in ink]
+    sheet.putpalette([*(sheet.getpalette() or ()), *[0] * 768][: 3 * FIRST_INK] + shades)
+    indexed = {key: sheet.crop((0, at * height, width, (at + 1) * height)) for at, key in enumerate(distinct)}
+    return [indexed[key] for key in keys]
+
+
+def _frame(view: Image.Image, texts: dict[str, str]) -> Image.Image:
+    frame, y = view.crop((0, 0, view.width + PANEL, view.height)), MARGIN
+    frame.paste(FIRST_INK, (view.width, 0, *frame.size))
     for heading, text in texts.items():
         if lines := textwrap.wrap(text, COLUMNS, max_lines=4, placeholder=" ..."):
-            for line, colour in [(heading, "#7fb8ff"), *((line, "white") for line in lines)]:
-                draw.text((size[0] + MARGIN, y), line, fill=colour, font=font)
+            for at, line in enumerate([heading, *lines]):
+                frame.paste(_line(line, ink=at > 0), (view.width + MARGIN, y))
                 y += LINE
             y += LINE // 2
-    return frame.quantize(method=Image.Quantize.FASTOCTREE)
+    return frame
+
+
+@functools.lru_cache(1024)
+def _line(text: str, ink: int) -> Image.Image:
+    """Its pixels are places in the palette."""
+    line = Image.new("L", (PANEL - MARGIN, LINE))
+    ImageDraw.Draw(line).text((0, 0), text, fill=255, font=ImageFont.load_default(14))
+    return line.point([FIRST_INK + ink * SHADES + cover * SHADES // 256 for cover in range(256)]).convert("P")

@@ -127,7 +127,7 @@ WORKLOADS = {
     "nethack": playing("nethack/score", 2, 100, "nle"),
     "race": RACE,
     "resume": RACE._replace(after="race"),
-    "paper": searching("paper", "cycles", 10, lambda *a, **k: RAPOA(*a, protocol="paper", **k), "--protocol", "paper"),
+    "paper": searching("paper", "cycles", 5, lambda *a, **k: RAPOA(*a, protocol="paper", **k), "--protocol", "paper"),
     "gepa": searching("gepa", "max_episodes", 100, lambda *a, **k: Rival("gepa", *a, **k), "--optimizer", "gepa"),
     "compare": Workload(
         "episodes",
@@ -193,7 +193,7 @@ WORKLOADS = {
     "workflow": asking(200, "dspy", "test.jsonl", lambda: Workflow("verify"), "--workflow", "verify"),
     "arc train": Workload(
         "episodes",
-        1000,
+        500,
         "questions",
         lambda n: (
             "arc",

@@ -5,11 +5,14 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from dspy.clients.requests import build_request
 from rapoa.experiments.benchmarks import forgetting
 from rapoa.experiments.benchmarks.scripted import scripted_answer
+from rapoa.external import connect
 
 pytestmark = pytest.mark.slow
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -63,6 +66,13 @@ def test_both_stages_train_resume_after_a_kill_and_play(rapoa, serve):
     roles = "roles={compressor: {model: whole}, agent: {model: agent, sampling: {max_tokens: 16}}}"
     code, result, _ = rapoa("acon", "run", *ENV, "--seeds", 500, "--set", roles, "--json")
     assert code == 0 and result["roles"]["player"]["calls"] == 3 and result["roles"]["history_compressor"]["calls"] == 1
+
+    lm = connect("whole", temperature=0, max_tokens=12)
+    questions = ["Name a colour.", "What is two and two?", "Say yes, and nothing else.", "Which animal barks?"]
+    requests = [build_request(lm, question, {}) for question in questions]
+    with ThreadPoolExecutor(4) as pool:
+        together = [(each.text, each.usage) for each in pool.map(lm, requests)]
+    assert together == [(each.text, each.usage) for each in map(lm, requests)] and len(set(map(str, together))) == 4
 
 
 @pytest.mark.parametrize("kind", ["retrieval", "llmlingua"])
