@@ -217,7 +217,7 @@ class RunLog:
             for name, text in texts.items():
                 (path := Path(folder, _name(name).replace("..", "_"))).parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, encoding="utf-8", errors="replace")
-            get_artifact_repository(run.artifact_uri, self.uri).log_artifacts(folder)
+            get_artifact_repository(str(run.artifact_uri), self.uri).log_artifacts(folder)
 
     def _create(self, name: str, key: str, tags: dict[str, str]) -> RunInfo:
         return self.client.create_run(self.experiment, tags=tags | {KEY: key}, run_name=name).info

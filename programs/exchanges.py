@@ -29,9 +29,9 @@ def conversations(steps: Iterable[Step]) -> Iterator[tuple[int, Exchange, Messag
 def exchanges(past: Sequence[Step]) -> Iterator[list[Exchange]]:
     """Collects the calls that are made inside."""
     scope, view = dspy.settings.get("rapoa_scope"), past[-1].view if past else None
-    last, latest = scope.conversations if scope else (None, None)
+    last, known = scope.conversations if scope else (None, {})
     follows = view and view.calls and view.calls[-1] is last  # as in an episode, and unlike a single step's replay
-    latest = dict(latest) if follows else {call.role: messages for _, call, messages in conversations(past)}
+    latest = dict(known) if follows else {call.role: messages for _, call, messages in conversations(past)}
     calls: list[Exchange] = []
 
     def tap(request: Request, response: Response) -> None:

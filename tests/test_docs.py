@@ -15,13 +15,14 @@ from rapoa.experiments.benchmarks import configuring, forgetting, scripted
 from rapoa.experiments.config import Config
 from rapoa.experiments.flags import parser
 from rapoa.external import connect, data_sets
+from rapoa.external.chat_server import completion
 from rapoa.external.training import Training
 from rapoa.programs import Compression
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 SERVER = "http://127.0.0.1:8000/v1"
-# These need a GPU, a cluster, a download or a browser. Here only their flags are checked; other tests run them.
+# These need a GPU, a cluster, a download or a browser. Here only their flags are checked; other tests run what can be run.
 ELSEWHERE = re.compile(r"^(serve|ui|acon setup)|appworld/|balrog/|--ray|--watch")
 PLAYING = "--seeds 500-501 --set max_steps=2 --set test_inference_seeds=2"
 SMALL = {
@@ -48,6 +49,10 @@ def commands(page):
     return list(dict.fromkeys(tuple(shlex.split(each[1], comments=True)) for each in found if each))
 
 
+def runnable(page):
+    return [words for words in commands(page) if not ELSEWHERE.search(" ".join(words))]
+
+
 def answer(body):
     """Whichever scripted model knows the task."""
     text = str(body["messages"])
@@ -55,6 +60,8 @@ def answer(body):
         return scripted.scripted_answer(body, forgetting.reply, whole=True)
     if re.search(r"\d{3}-\d{3}|\d{3} (times|crates)", text):
         return scripted.scripted_answer(body, configuring.reply, whole=True)
+    if "from 1 to 20" in text or "number to guess" in text:
+        return completion("PLAN: Halve it.\nACTION: 10" if "ACTION:" in text else "10")
     return scripted.scripted_answer(body)
 
 
@@ -89,7 +96,7 @@ def test_every_setting_is_documented(schema):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
 def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
     if page in ("acon.md", "arc.md", "benchmarks.md"):
         pytest.importorskip("trl")
@@ -103,12 +110,11 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
     monkeypatch.setattr(data_sets, "_from_hub", lambda _, split: (rows[split], Path()))
     stand_in = functools.partial(connect, None, server.url)
     monkeypatch.setattr("rapoa.experiments.run.connect", lambda model, api_base, **settings: stand_in(**settings))
-    for words in commands(page):
-        if not ELSEWHERE.search(line := " ".join(words)):
-            small = next((flags for start, flags in SMALL.items() if line.startswith(start)), "")
-            status, _, errors = rapoa(*words, *small.split())
-            assert status == 0, f"{line}\n{errors}"
-    assert server.bodies or page == "servers.md"
+    for words in runnable(page):
+        small = next((flags for start, flags in SMALL.items() if " ".join(words).startswith(start)), "")
+        status, _, errors = rapoa(*words, *small.split())
+        assert status == 0, f"{words}\n{errors}"
+    assert server.bodies
 
 
 @pytest.mark.slow

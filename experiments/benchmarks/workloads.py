@@ -22,7 +22,7 @@ FIRST, TRAINING, SEED = 70_000, range(80_000, 84_000), 77
 STEPS = 4  # of a search's episodes, which leaves our own work the larger share
 SEARCH = ("--env", ROOM, "--seed", SEED, "--seeds", FIRST, "--set", f"max_steps={STEPS}")
 SEARCH += ("--set", f"train_seeds={TRAINING[0]}-{TRAINING[-1]}")
-SHORT = {"max_tokens": 16}  # for real models
+SHORT: dict[str, Any] = {"max_tokens": 16}  # for real models
 
 
 class Workload(NamedTuple):
