@@ -19,9 +19,13 @@ from .sources import load_layers, setting_name, settings_of
 MAX_SEEDS = 100_000
 FIRST_SEED, TRAINING_SEEDS = 42, 400
 CAMPAIGN_KEYS = ("tasks", "conditions", "run_seeds", "transfer", "transfer_models")
-NUMBERS = dict.fromkeys(("max_tokens", "max_completion_tokens", "top_k", "seed"), int) | dict.fromkeys(
-    ("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty"), float
-)
+SAMPLING = {
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "top_k", "seed"), int),
+    **dict.fromkeys(("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty"), float),
+    "repetition_penalty": float,
+    "reasoning_effort": choice_name,
+    "stop": str,
+}
 SPELLINGS = {
     "miprov2": "mipro",
     "bootstrapfewshot": "bootstrap",
@@ -85,19 +89,21 @@ def _folded(value: Any) -> Any:
     return {setting_name(key): each for key, each in value.items()} if isinstance(value, dict) else value
 
 
-def _sampling(values: dict[str, Any]) -> dict[str, Any]:
-    if secret := next((name for name in values if re.search("key|header", name)), None):
+def _sampling(given: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is not known here keeps its spelling, on which its provider may insist."""
+    if secret := next((name for name in given if re.search("key|header", name, re.IGNORECASE)), None):
         raise ValueError(f"it is saved with the run, so it cannot hold {secret}. Use RAPOA_API_KEY")
+    values = {name if (name := setting_name(key)) in SAMPLING else key: value for key, value in given.items()}
     for name, value in values.items():
-        if name in NUMBERS and isinstance(value, str):  # quoted, or such as 1e-1, which YAML takes for a text
+        if name in SAMPLING and isinstance(value, str):  # quoted, or such as 1e-1, which YAML takes for a text
             try:
-                values[name] = NUMBERS[name](value)
+                values[name] = SAMPLING[name](value)
             except ValueError:
                 raise ValueError(f"{name} must be a number, not {value!r}") from None
     return values
 
 
-Sampling = Annotated[dict[str, Any], BeforeValidator(_folded), AfterValidator(_sampling)]
+Sampling = Annotated[dict[str, Any], AfterValidator(_sampling)]
 Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
 Addresses = Annotated[tuple[str, ...], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 

@@ -103,7 +103,9 @@ class Base:
 
     def _answer(self, jobs: Sequence[Job]) -> None:
         torch, first, width = require("torch", "training"), jobs[0], max(len(job.tokens) for job in jobs)
-        ids = torch.tensor([[0] * (width - len(job.tokens)) + job.tokens for job in jobs], device=self.model.device)
+        # Padded with a token that it has anyway, a prompt meets no other repetition penalty than alone.
+        ids = torch.tensor([job.tokens[:1] * (width - len(job.tokens)) + job.tokens for job in jobs])
+        ids = ids.to(self.model.device)
         mask = torch.tensor([[at >= width - len(job.tokens) for at in range(width)] for job in jobs]).to(ids)
         sampling = {"do_sample": True, "temperature": first.temperature} if first.temperature else {"do_sample": False}
         if first.seed is not None:

@@ -213,11 +213,12 @@ class RunLog:
         self.client.log_batch(run, [Metric(k, float(v), now, 0) for k, v in figures.items() if known.get(k) != v])
 
     def _texts(self, run: RunInfo, texts: Mapping[str, str]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as private:
+            (folder := Path(private, "texts")).mkdir()  # its permissions are copied, and others may share the store
             for name, text in texts.items():
                 (path := Path(folder, _name(name).replace("..", "_"))).parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, encoding="utf-8", errors="replace")
-            get_artifact_repository(str(run.artifact_uri), self.uri).log_artifacts(folder)
+            get_artifact_repository(str(run.artifact_uri), self.uri).log_artifacts(str(folder))
 
     def _create(self, name: str, key: str, tags: dict[str, str]) -> RunInfo:
         return self.client.create_run(self.experiment, tags=tags | {KEY: key}, run_name=name).info

@@ -46,7 +46,7 @@ def cells(name: str, folder: Path, scale: int, url: str) -> tuple[Measured | Non
     """The script's, if there is one, and the command's. Each has a folder of its own."""
     workload = WORKLOADS[name]
     size, served = workload.size * scale, workload.model in SCRIPTS
-    words = [*workload.command(size), *(("--out", workload.out) if workload.out else ())]
+    words = [*workload.command(size).split(), *(("--out", workload.out) if workload.out else ())]
     if workload.model:
         words += ["--model", workload.model, *(("--api-base", url) if served else ("--set", f"sampling={SHORT}"))]
     command = rapoa(folder / "command", *words)

@@ -81,6 +81,10 @@ def test_a_roles_name_and_the_edited_module_ignore_letter_case(rapoa, serve):
     assert 7 in {body["max_tokens"] for body in server.bodies}
 
 
+def test_a_providers_own_setting_keeps_its_spelling():
+    assert load_config({"set": ["sampling={topK: 3, Top-P: 9e-1}"]}).sampling == {"topK": 3, "top_p": 0.9}
+
+
 def test_a_line_of_ours_in_dotenv_is_never_passed_over():
     Path(".env").write_text("source other.sh\n# RAPOA_SEED: 1\nrapoa_api_key = abc\n")
     assert load_config({}).seed == 0 and os.environ["RAPOA_API_KEY"] == "abc"
