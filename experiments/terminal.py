@@ -44,7 +44,12 @@ def hushed() -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.ERROR)
     bar: Any = tqdm
     original = bar.__init__
-    bar.__init__ = lambda self, *arguments, **options: original(self, *arguments, **options | {"disable": True})
+
+    def hidden(self: Any, *arguments: Any, **options: Any) -> None:
+        self._instances = {self}  # a hidden bar must find itself there, and DSPy clears the shared set from any thread
+        original(self, *arguments, **options | {"disable": True})
+
+    bar.__init__ = hidden
     try:
         yield
     finally:

@@ -7,8 +7,10 @@ from rapoa.experiments import status
 from rapoa.experiments.benchmarks.scripted import scripted_answer
 from rapoa.experiments.sources import shipped
 from rapoa.experiments.study import Study, parse_space, pruning
+from rapoa.experiments.terminal import hushed
 from rapoa.external.chat_server import refusal
 from rapoa.optimizers.events import Best, CycleBegan, emit
+from tqdm import tqdm
 
 SMALL = ("--set", "max_steps=3", "--seeds", "500-501", "--out", "run")
 PAPER = ("--protocol", "paper", "--cycles", 1, "--set", "bag_size=2", "--set", "analyzed=1", "--set", "pool_size=1")
@@ -128,3 +130,11 @@ def test_the_shipped_campaigns_have_the_papers_sizes(rapoa):
     for name, count in jobs.items():
         estimate = rapoa("campaign", name, "--dry-run", "--cycles", 0, "--json")[1]
         assert estimate["episodes"] == count * (120 if name == "baselines" else 20 + 2 * 120)
+
+
+def test_a_hidden_bar_survives_another_job_that_clears_the_list_of_bars():
+    with hushed():
+        bar = tqdm.__new__(tqdm)
+        tqdm._instances.clear()
+        bar.__init__(range(3))
+        assert list(bar) == [0, 1, 2] and bar.disable
