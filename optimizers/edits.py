@@ -61,6 +61,13 @@ class Edits:
             self.conflicts[other].add(edit)
         return repr(changes)
 
+    def keep(self, live: Set[int]) -> None:
+        """Forget the text of all other edits, so that rendering costs the same however long the run."""
+        for name, everything in self._pieces.items():
+            self._pieces[name] = [piece for piece in everything if piece.author == START or piece.author in live]
+            for piece in self._pieces[name]:
+                piece.removers &= live
+
     def _shown(self, name: str, chosen: Set[int]) -> list[Piece]:
         return [
             p for p in self._pieces[name] if (p.author == START or p.author in chosen) and p.removers.isdisjoint(chosen)

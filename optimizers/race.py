@@ -166,6 +166,10 @@ class Race(Protocol):
 
     def _admit(self, request: Request) -> None:
         self.barren += 1
+        self._dropped = {
+            e: played for e, played in self._dropped.items() if self._taken - self._entered[e] < MEMORY // 2
+        }
+        self.edits.keep({*self.accepted, *self.open, *self._dropped})
         for candidate in filter(self.enter, request.candidates.result()):
             edit = candidate.number
             change = self.edits.add(edit, request.base, candidate.prompts)
@@ -180,7 +184,7 @@ class Race(Protocol):
 
     def _reopen(self, edit: int) -> None:
         """Short looks are cheap because they drop some good edits. One that is proposed again gets a longer look."""
-        if edit in self._dropped and self._taken - self._entered[edit] < MEMORY // 2:
+        if edit in self._dropped:
             self.open[edit] = self._dropped.pop(edit)
             self._owed[edit] = len(self.open[edit]) + SECOND_LOOK
             self.lineage[edit - 1].verdict = "open"
