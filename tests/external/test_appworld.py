@@ -72,8 +72,8 @@ def test_the_models_code_gets_no_key_no_network_and_no_other_files(root, serve):
     other = serve()
     with make("appworld/train") as env:
         env.reset(seed=0)
-        sandbox = env._server._process.args[: env._server._process.args.index("-I")]
-        own = Path(f"/proc/{env._server._process.pid}/environ").read_text()
+        sandbox = env._server.args[: env._server.args.index("-I")]
+        own = Path(f"/proc/{env._server.pid}/environ").read_text()
         # AppWorld's own checks refuse most of these, so they are run beside it, in the same sandbox.
         attempts = {
             "print(1)": 0,
