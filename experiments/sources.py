@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import dotenv
+import dotenv.main
 import dotenv.parser
 import yaml
 
@@ -47,7 +47,7 @@ def load_dotenv() -> None:
         if (entry.error or entry.key) and entry.value is None and OURS.search(lines):
             line = entry.original.line + lines[: -len(lines.lstrip())].count("\n")
             raise ValueError(f"Line {line} of .env is not of the form NAME=VALUE.")
-    for name, value in dotenv.dotenv_values(stream=io.StringIO(text)).items():
+    for name, value in dotenv.main.DotEnv(None, io.StringIO(text), override=False).dict().items():
         if value is not None:
             os.environ.setdefault(name.upper() if OURS.search(name) else name, value)
 

@@ -105,3 +105,9 @@ def test_an_endless_program_is_refused(rapoa, content):
     os.mkfifo("program.json") if content is None else Path("program.json").write_text(content)
     status, _, errors = rapoa("evaluate", "--program", "program.json")
     assert status == 2 and ("levels deep" if content else "not a plain file") in errors
+
+
+def test_the_environment_overrides_dotenv_inside_its_values_too(monkeypatch):
+    Path(".env").write_text("NODE=near\nRAPOA_MODEL=${NODE}-model\n")
+    monkeypatch.setenv("NODE", "far")
+    assert load_config({}).model == "far-model"
