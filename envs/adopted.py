@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .base import Observation, TextEnv
+from .errors import BadInput
 
 STEP_CAP = 10_000  # so that a game that never ends cannot spend without limit
 MISSION = "Earn as much reward as you can."
@@ -15,13 +16,13 @@ class Adopted(TextEnv):
 
     def __init__(self, env: Any) -> None:
         if not (hasattr(env, "reset") and hasattr(env, "step")):
-            raise ValueError(f"it gave {type(env).__name__}, which has no `reset` and `step`")
+            raise BadInput(f"it gave {type(env).__name__}, which has no `reset` and `step`")
         self.env, self._inner = env, getattr(env, "unwrapped", env)
         for name in COPIED:
             setattr(self, name, getattr(self._inner, name, getattr(TextEnv, name)))
         self.step_cap = getattr(self._inner, "step_cap", None) or STEP_CAP
         if not all(isinstance(action, str) for action in self.actions):
-            raise ValueError("its `actions` must be texts")
+            raise BadInput("its `actions` must be texts")
         super().__init__()
 
     @property

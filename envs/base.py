@@ -60,6 +60,7 @@ class TextEnv(gymnasium.Env[Observation, str]):
     step_cap: int | None = None  # where an episode is stopped, if before the game's own limit
     size: int | None = None  # how many different episodes there are, from seed 0 on, if they are few
     agent: str = ""  # the shipped agent that plays it, if not the usual ones
+    free: bool = False  # whether an episode without a model costs nothing, so that no budget counts it
     things: re.Pattern[str] | None = None  # finds the name of an object in a mission or a scene
 
     def __init__(self) -> None:
@@ -87,6 +88,10 @@ class TextEnv(gymnasium.Env[Observation, str]):
     def winning_actions(self) -> tuple[str, ...]:
         """The actions that begin a shortest win from here, or none if that is unknown. Changes no state."""
         return ()
+
+    def gist(self, mission: str, scene: str) -> str:
+        """What in a scene matters for the mission, as a good summary would say it; empty if the game cannot tell."""
+        return ""
 
     def solver_action(self) -> str | None:
         """The next move of the game's solver bot, if it has one. It must have played every move so far."""

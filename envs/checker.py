@@ -5,6 +5,7 @@ import random
 from typing import Any
 
 from .base import TextEnv, ending_of
+from .errors import BadInput
 from .registry import make
 
 STEPS = 40  # of each episode that it plays
@@ -17,14 +18,14 @@ def check_env(name: str, seed: int = 0) -> dict[str, str]:
             actions, alone = _play(first, seed)
             repeats = _play(first, seed, actions)[1] == alone
             if repeats and _play(first, seed, actions, second)[1] != alone:
-                raise ValueError("two instances disturb each other; keep all state in the instance")
+                raise BadInput("two instances disturb each other; keep all state in the instance")
             differs = any(_play(second, seed + offset, actions)[1] != alone for offset in (1, 2))
             kind = f"{len(first.actions)} named" if first.actions else "free text"
     except Exception as error:
         cause = (
             str(error) if isinstance(error, ValueError | TypeError) else f"it raised {type(error).__name__}: {error}"
         )
-        raise ValueError(f"{name} breaks the contract: {cause.rstrip('.')}.") from error
+        raise BadInput(f"{name} breaks the contract: {cause.rstrip('.')}.") from error
     return {
         "actions": kind,
         "a seed": "repeats its episode" if repeats else "does not repeat its episode, so comparisons need more of them",
@@ -42,7 +43,7 @@ def _play(env: TextEnv, seed: int, actions: Any = None, beside: TextEnv | None =
     other_ended = True
     for index in range(STEPS if actions is None else len(actions)):
         if env.actions and env.default_action not in env.actions:
-            raise ValueError(f"the default action {env.default_action!r} is none of its actions")
+            raise BadInput(f"the default action {env.default_action!r} is none of its actions")
         if beside:
             if other_ended:
                 beside.reset(seed=seed + 1)
@@ -50,7 +51,7 @@ def _play(env: TextEnv, seed: int, actions: Any = None, beside: TextEnv | None =
         played.append(actions[index] if actions else rng.choice(env.actions or [env.default_action]))
         observation, reward, terminated, truncated, info = env.step(played[-1])
         if not math.isfinite(float(reward)):
-            raise ValueError(f"a reward was {reward}")
+            raise BadInput(f"a reward was {reward}")
         record.append((_checked(observation, info), float(reward), bool(terminated), bool(truncated)))
         if terminated or truncated:
             break
@@ -61,9 +62,9 @@ def _checked(observation: Any, info: Any) -> Any:
     if not isinstance(observation, dict) or not all(
         isinstance(observation.get(key), str) for key in ("mission", "text")
     ):
-        raise ValueError("an observation must be a dict with the texts `mission` and `text`")
+        raise BadInput("an observation must be a dict with the texts `mission` and `text`")
     if not all(isinstance(info.get(key, ""), str) for key in ("pose", "carrying")):
-        raise ValueError("`pose` and `carrying` in its info must be texts")
+        raise BadInput("`pose` and `carrying` in its info must be texts")
     if not 0 <= (ending_of(info)[1] or 0) <= 1:
-        raise ValueError("`progress` in its info must be from 0 to 1")
+        raise BadInput("`progress` in its info must be from 0 to 1")
     return dict(observation)

@@ -13,12 +13,13 @@ from urllib.parse import parse_qsl, urlencode
 import dspy
 
 from .adopted import Adopted
-from .babyai import BabyAI
 from .base import TextEnv
-from .crafter import Crafter
-from .nethack import MiniHack, NetHack
-from .textworld import TextWorld
-from .vault import Vault
+from .errors import BadInput
+from .games.babyai import BabyAI
+from .games.crafter import Crafter
+from .games.nethack import MiniHack, NetHack
+from .games.textworld import TextWorld
+from .games.vault import Vault
 
 GROUP = "rapoa.envs"  # of entry points
 ENVS = {
@@ -44,14 +45,14 @@ def make(name: str, **options: Any) -> TextEnv:
     except TypeError as error:
         known = list(inspect.signature(factory).parameters)[len(task) :]
         fault = next((f"has no option {key!r}" for key in options if key not in known), f"cannot be made ({error})")
-        raise ValueError(f"{path} {fault}. It has: {', '.join(known) or 'no options'}.") from None
+        raise BadInput(f"{path} {fault}. It has: {', '.join(known) or 'no options'}.") from None
     try:
         env = factory(*task, **options)
         return env if isinstance(env, TextEnv) else Adopted(env)
     except Exception as error:
         if isinstance(error, ValueError) and ":" not in path:
             raise
-        raise ValueError(f"{path} cannot be made: {type(error).__name__}: {error}") from error
+        raise BadInput(f"{path} cannot be made: {type(error).__name__}: {error}") from error
 
 
 def episodes(name: str, seeds: Iterable[int], **options: Any) -> list[dspy.Example]:
@@ -78,9 +79,9 @@ def imported(path: str) -> Any:
             getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", "."))
         )
     except Exception as error:
-        raise ValueError(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
+        raise BadInput(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
     if not callable(found):
-        raise ValueError(f"{path} is neither a class nor a function.")
+        raise BadInput(f"{path} is neither a class nor a function.")
     return found
 
 
@@ -94,7 +95,7 @@ def _foreign(path: str) -> tuple[Callable[..., Any], *tuple[str, ...]]:
     if found := _entry_points().get(family.lower()):
         return found.load(), task
     names = [*ENVS, *(f"{name}/..." for name in _entry_points())]
-    raise ValueError(f"Unknown environment {path!r}. Give my_module:factory, or one of: {', '.join(names)}.")
+    raise BadInput(f"Unknown environment {path!r}. Give my_module:factory, or one of: {', '.join(names)}.")
 
 
 @functools.cache

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..envs.errors import BadInput
 from ..programs import Outage
-from ..programs.stored import check_format, check_size, loading, parse_json
+from ..programs.runtime.stored import check_format, check_size, loading, parse_json
 
 MAX_BYTES = 100_000  # of a config, a `.env`, a prompt or a list of servers
 MAX_DATA_BYTES = 1_000_000_000
@@ -20,7 +21,7 @@ def opened(path: Path, limit: int) -> Iterator[TextIO]:
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
+        raise BadInput(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
 
 
 def read_text(path: Path) -> str:
@@ -68,11 +69,11 @@ def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 content = parse_json(text) if text.strip() else {}
             except json.JSONDecodeError as error:
                 where = f"line {error.lineno}, " * listed + f"column {error.colno}"
-                raise ValueError(f"{place} is not valid JSON ({where}): {error.msg}.") from None
+                raise BadInput(f"{place} is not valid JSON ({where}): {error.msg}.") from None
             except ValueError as error:
-                raise ValueError(f"{place} cannot be read: {error}.") from None
+                raise BadInput(f"{place} cannot be read: {error}.") from None
             for item, row in enumerate(content if listed else [content], 1):
                 if not isinstance(row, dict):
-                    raise ValueError(f'{place} must hold JSON objects, such as {{"question": ...}}.')
+                    raise BadInput(f'{place} must hold JSON objects, such as {{"question": ...}}.')
                 if row:
                     yield f"Item {item} of {place}" if listed else place, row

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from uv import find_uv_bin
 
@@ -55,7 +55,7 @@ class Child(subprocess.Popen[str]):
 C = TypeVar("C", bound=Child)
 
 
-class Workers(Generic[C]):
+class Workers[C: Child]:
     """Children that each serve one episode at a time, and are then reused."""
 
     def __init__(self, start: Callable[[], C]) -> None:

@@ -1,14 +1,15 @@
 """Teleprompters, and what they share: rollouts, the budget and events."""
 
-from .acon import ACON
+from .acon.optimizer import ACON
 from .arc import ARC
-from .candidates import Candidate, Proposal
-from .evaluation import Evaluation, evaluate
-from .evidence import Evidence
-from .rapoa import RAPOA
-from .rivals import Rival
-from .rollouts import Rollout
-from .settings import Settings
+from .baselines.rivals import Rival
+from .core.candidates import Candidate, Proposal
+from .core.evaluation import Evaluation, evaluate
+from .core.result import Result
+from .core.rollout import Rollout
+from .rapoa.evidence import Evidence
+from .rapoa.optimizer import RAPOA
+from .rapoa.settings import Settings
 
 __all__ = [
     "ACON",
@@ -18,6 +19,7 @@ __all__ = [
     "Evaluation",
     "Evidence",
     "Proposal",
+    "Result",
     "Rival",
     "Rollout",
     "Settings",

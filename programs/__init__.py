@@ -1,20 +1,23 @@
 """DSPy modules: the agents, the one episode loop and its record."""
 
-from .adapter import LeanAdapter
-from .agent import Agent
-from .arc import Tools, Workflow, load_workflow
-from .compression import Compression, compressed
-from .conversation import Chat, CodeAgent
-from .failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
-from .records import Step, Trajectory, Usage
-from .robust_cot import RobustCoT
-from .saved import AGENTS, load_agent
-from .spa import SPA
+from ..envs.errors import BadInput
+from .agents.agent import Agent
+from .agents.conversation import Chat, CodeAgent
+from .agents.robust_cot import RobustCoT
+from .agents.saved import AGENTS, load_agent
+from .agents.spa import SPA
+from .compression.context import Compression, compressed
+from .records import Step, Trajectory
+from .runtime.adapter import LeanAdapter
+from .runtime.failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
+from .runtime.usage import Usage
+from .workflows import Tools, Workflow, load_workflow
 
 __all__ = [
     "AGENTS",
     "SPA",
     "Agent",
+    "BadInput",
     "BudgetSpent",
     "Chat",
     "CodeAgent",

@@ -1,12 +1,11 @@
 """What an episode leaves behind."""
 
 import functools
-import threading
 from collections.abc import Sequence
 from statistics import median
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck", "overflow"]
 WHOLE = 160  # steps; of a longer episode, only this many keep their texts once it has been scored
@@ -63,7 +62,7 @@ class Trajectory(BaseModel, frozen=True):
     def total_reward(self) -> float:
         return sum(step.reward for step in self.steps)
 
-    def abridged(self) -> "Trajectory":
+    def abridged(self) -> Trajectory:
         """Every action and reward stays, so the episode can still be replayed."""
         if len(self.steps) <= WHOLE or self.steps[0].view:  # a compressed agent's calls build on each other
             return self
@@ -89,37 +88,3 @@ def telling(rewards: Sequence[float]) -> list[int]:
 @functools.lru_cache(4096)
 def _omitted(action: str, reward: float, parse_failed: bool) -> Step:
     return Step(scene="", action=action, reward=reward, parse_failed=parse_failed, omitted=True)
-
-
-_ADDING = threading.Lock()
-
-
-class Usage(BaseModel):
-    """Prompt and completion tokens, empty and cut replies are those of the calls that a model answered."""
-
-    calls: int = 0
-    reused: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    reused_tokens: int = 0
-    empty: int = 0
-    cut: int = 0
-    roles: dict[str, "Usage"] = Field(default_factory=dict, exclude=True)  # the same counts, for each role
-
-    @property
-    def tokens(self) -> int:
-        """What the work would have taken with nothing reused. A replay gives the same figure."""
-        return self.prompt_tokens + self.completion_tokens + self.reused_tokens
-
-    def add(self, role: str | None = None, **counts: int) -> None:
-        with _ADDING:
-            if role and role not in self.roles:
-                self.roles[role] = Usage()
-            for usage in (self, self.roles[role]) if role else (self,):
-                for name, count in counts.items():
-                    setattr(usage, name, getattr(usage, name) + count)
-
-    def merge(self, other: "Usage") -> None:
-        self.add(**other.model_dump())
-        for role, usage in other.roles.items():
-            self.roles.setdefault(role, Usage()).merge(usage)

@@ -3,6 +3,8 @@
 import functools
 from pathlib import Path
 
+from ..envs.errors import BadInput
+
 FOLDER = Path(__file__).parent
 STYLES = ("plain", "guided")
 
@@ -15,7 +17,7 @@ def load(name: str) -> str:
 
 def starting_prompt(game: str, style: str, module: str) -> str:
     if style not in STYLES:
-        raise ValueError(f"Unknown prompts {style!r}. Choose one of: {', '.join(STYLES)}.")
+        raise BadInput(f"Unknown prompts {style!r}. Choose one of: {', '.join(STYLES)}.")
     return load(f"{game}/{style}/{module}")
 
 

@@ -10,9 +10,10 @@ from contextlib import ExitStack
 import dspy
 import pytest
 import urllib3
-from rapoa.experiments import cli
-from rapoa.experiments.benchmarks.scripted import reply, scripted_answer, scripted_lm
-from rapoa.external.chat_server import ChatServer, completion
+from rapoa.experiments.cli import main as cli
+from rapoa.external.lm.chat_server import ChatServer, completion
+
+from tests.fakes.scripted import reply, scripted_answer, scripted_lm
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +27,7 @@ def apart(tmp_path, monkeypatch, store):
     """Each test has its own folder, environment and MLflow experiment."""
     saved = dict(os.environ)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rapoa.external.models.Model._quiet_until", 0.0)
+    monkeypatch.setattr("rapoa.external.lm.models.Model._quiet_until", 0.0)
     for name in [name for name in os.environ if name.startswith("RAPOA_")]:
         del os.environ[name]
     os.environ.update(MLFLOW_TRACKING_URI=store, MLFLOW_EXPERIMENT_NAME=tmp_path.name)
@@ -130,7 +131,7 @@ def logged():
     """The MLflow client, with this test's runs and traces."""
 
     def read():
-        from rapoa.external.store import open_experiment, tracking_uri
+        from rapoa.external.tracking.store import open_experiment, tracking_uri
 
         client, experiment = open_experiment(tracking_uri())
         return client, client.search_runs([experiment]), client.search_traces(locations=[experiment], max_results=500)

@@ -10,14 +10,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.arc.job import ArcConfig
-from rapoa.experiments.benchmarks import configuring, forgetting, scripted
-from rapoa.experiments.config import Config
-from rapoa.experiments.flags import parser
-from rapoa.external import connect, data_sets
-from rapoa.external.chat_server import completion
-from rapoa.external.training import Training
+from rapoa.experiments.cli.arc.job import ArcConfig
+from rapoa.experiments.cli.flags import parser
+from rapoa.experiments.config.settings import Config
+from rapoa.external import connect
+from rapoa.external.datasets import loading as data_sets
+from rapoa.external.lm.chat_server import completion
+from rapoa.external.training.lora import Training
 from rapoa.programs import Compression
+
+from tests.benchmarks import configuring, forgetting
+from tests.fakes import scripted
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -109,7 +112,7 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
     monkeypatch.syspath_prepend(".")
     monkeypatch.setattr(data_sets, "_from_hub", lambda _, split: (rows[split], Path()))
     stand_in = functools.partial(connect, None, server.url)
-    monkeypatch.setattr("rapoa.experiments.run.connect", lambda model, api_base, **settings: stand_in(**settings))
+    monkeypatch.setattr("rapoa.experiments.jobs.run.connect", lambda model, api_base, **settings: stand_in(**settings))
     for words in runnable(page):
         small = next((flags for start, flags in SMALL.items() if " ".join(words).startswith(start)), "")
         status, _, errors = rapoa(*words, *small.split())

@@ -39,7 +39,7 @@ def test_the_quickstart_runs_beside_a_users_own_modules(source, serve):
         Path(own).write_text("raise SystemExit('a module of the user was imported')")
     words = ["optimize", "quickstart", "--api-base", serve().url, "--json"]
     # As a script beside them would, this has the user's folder first on its path.
-    script = ["venv/bin/python", "-c", "from rapoa.experiments.cli import main; main()"]
+    script = ["venv/bin/python", "-c", "from rapoa.experiments.cli.main import main; main()"]
     first, again = (
         json.loads(subprocess.check_output([*start, *words, "--out", "run"])) for start in (["venv/bin/rapoa"], script)
     )

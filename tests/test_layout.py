@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "envs": set(),
-    "prompts": set(),
+    "prompts": {"envs.errors"},
     "programs": {"envs", "prompts"},
     "metrics": {"programs.records"},
     "optimizers": {"envs", "prompts", "programs", "metrics"},

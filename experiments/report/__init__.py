@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from ...external.mlflow_read import Store
-from ...external.store import tracking_uri
-from ..sources import load_dotenv
-from ..terminal import Result, plain
+from ...external.tracking.mlflow_read import Store
+from ...external.tracking.store import tracking_uri
+from ..config.sources import load_dotenv
+from ..display.terminal import Result, plain
 from .figures import draw_all
 from .page import write_page
 from .results import read_results

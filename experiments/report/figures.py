@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ...programs.arc import WORKFLOWS
+from ...programs.workflows import WORKFLOWS
 from . import tables
 from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands, whole_ticks
 from .results import Result, grouped, tokens

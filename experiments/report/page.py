@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 
 from ...envs import ENVS
-from ...external.mlflow_read import Store
+from ...external.tracking.mlflow_read import Store
 from ...programs import Step, Trajectory
-from ..replay import write_gif
+from ..display.replay import write_gif
 from .results import Result
 from .tables import cells
 

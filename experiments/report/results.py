@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from ...external.mlflow_read import Store
+from ...envs.errors import BadInput
+from ...external.tracking.mlflow_read import Store
 from ...metrics import Estimate, over_runs
 
 Episode = dict[str, Any]  # a row of episodes.json
@@ -37,7 +38,7 @@ class Result:
     figures: dict[str, float]  # the evaluation's own, such as peak tokens
     search: Search | None = None
     start: list[Episode] = field(default_factory=list)  # the starting program's episodes on the same seeds
-    source: "Result | None" = None  # if this plays another result's program, on another task or model
+    source: Result | None = None  # if this plays another result's program, on another task or model
 
     @property
     def success(self) -> float:
@@ -77,7 +78,7 @@ def read_results(store: Store, names: Sequence[str]) -> list[Result]:
     known = dict.fromkeys(map(_top_name, evaluations))
     if (unknown := [name for name in names if name not in known]) or not known:
         wanted = f"named {unknown[0]!r}" if unknown else "yet"
-        raise ValueError(f"There is no finished run {wanted}. The latest are: {', '.join([*known][-20:]) or 'none'}.")
+        raise BadInput(f"There is no finished run {wanted}. The latest are: {', '.join([*known][-20:]) or 'none'}.")
     evaluations = [run for run in evaluations if not names or _top_name(run) in names]
     by_folder = grouped(evaluations, _folder)
     searches = [run for run in searches if _folder(run) in by_folder]

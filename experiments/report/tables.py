@@ -11,7 +11,7 @@ from typing import Any
 from pylatexenc.latexencode import unicode_to_latex
 
 from ...metrics import Estimate
-from ..scoring import written
+from ..display.scoring import written
 from .charts import in_order
 from .results import Result, estimate, grouped, tokens, won
 

@@ -8,15 +8,18 @@ from typing import Any
 
 import dspy
 
+from ...envs.errors import BadInput
 from ...metrics import shaped_reward
-from ...programs import BudgetSpent, encoders
-from ...programs.arc import Workflow
-from ...programs.arc.program import configured, policy_type
-from ...programs.instructions import prompts_of
-from ..base import Optimizer, run_key
-from ..events import Best, CycleBegan, emit
-from ..rollouts import Metric, Rollouts
-from ..settings import own_fields
+from ...programs import BudgetSpent
+from ...programs.runtime import encoders
+from ...programs.runtime.instructions import prompts_of
+from ...programs.workflows import Workflow
+from ...programs.workflows.program import configured, policy_type
+from ..core.base import Optimizer, run_key
+from ..core.events import Best, CycleBegan, emit
+from ..core.result import UNMEASURED, Result
+from ..core.rollouts import Metric, Rollouts
+from ..core.settings import own_fields
 from .atoms import built_in_atoms, generated_atoms
 from .settings import ArcSettings
 
@@ -36,11 +39,9 @@ class ARC(Optimizer[ArcSettings]):
     def compile(self, student: Workflow, *, trainset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         settings, budget = self.settings, int(self.settings.limits[1])
         if not isinstance(student, Workflow) or not trainset:
-            raise ValueError("ARC compiles a rapoa.programs.Workflow, and needs training examples.")
+            raise BadInput("ARC compiles a rapoa.programs.Workflow, and needs training examples.")
         if student.policy and "embedder" in settings.model_fields_set and student.policy.embedder != settings.embedder:
-            raise ValueError(
-                f"The policy is from another embedder: {student.policy.embedder}, not {settings.embedder}."
-            )
+            raise BadInput(f"The policy is from another embedder: {student.policy.embedder}, not {settings.embedder}.")
         policy_type()
         student.tools.check()
         from .learning import Learner
@@ -60,7 +61,9 @@ class ARC(Optimizer[ArcSettings]):
         if learner is None:
             raise BudgetSpent("A cap was reached while the atoms were written, before there was a policy.")
         compiled.policy = learner.finish()
-        return self._conclude(rollouts, compiled)
+        return self._conclude(
+            rollouts, compiled, Result(True, "The search chose it, and it was not confirmed.", gain=UNMEASURED)
+        )
 
     def _atoms(self, rollouts: Rollouts, trainset: Sequence[dspy.Example]) -> list[list[str]]:
         if self.settings.atoms == "generated":

@@ -7,13 +7,13 @@ from typing import Any
 
 import dspy
 
-from ...programs.adapter import Sentence
-from ...programs.arc.configuration import ROLES
+from ...programs.runtime.adapter import Sentence
+from ...programs.workflows.configuration import ROLES
 from ...prompts import load
-from ..asking import Role
-from ..events import Noted, emit
-from ..evidence import clip
-from ..rollouts import Rollouts
+from ..core.asking import Role
+from ..core.events import Noted, emit
+from ..core.rollouts import Rollouts
+from ..core.transcripts import clip
 
 STYLES = ("analytical", "creative", "pedagogical", "critical", "an expert's persona", "focused on constraints")
 PURPOSES = {

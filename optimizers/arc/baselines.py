@@ -6,14 +6,16 @@ from typing import Any, Literal
 
 import dspy
 
+from ...envs.errors import BadInput
 from ...metrics import shaped_reward
-from ...programs.arc import WORKFLOWS, Configuration, Workflow
-from ...programs.arc.configuration import HEADS, ROLES, ignored, stages
-from ...programs.arc.program import configured
-from ...programs.instructions import prompts_of
-from ..base import Optimizer, run_key
-from ..rollouts import Metric, Rollouts
-from ..selection import Board, select
+from ...programs.runtime.instructions import prompts_of
+from ...programs.workflows import WORKFLOWS, Configuration, Workflow
+from ...programs.workflows.configuration import HEADS, ROLES, ignored, stages
+from ...programs.workflows.program import configured
+from ..core.base import Optimizer, run_key
+from ..core.result import UNMEASURED, Result
+from ..core.rollouts import Metric, Rollouts
+from ..core.selection import Board, select
 from .atoms import built_in_atoms
 from .settings import ArcSettings
 
@@ -33,7 +35,7 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
         greedy = sum(len(_values(head, tools)) for head in HEADS) + sum(map(len, built_in_atoms()))
         count = greedy if self.method == "greedy" else len(self._listed(tools))
         if self.budget < count:
-            raise ValueError(f"{self.method} needs {count} episodes or more, and has {self.budget}.")
+            raise BadInput(f"{self.method} needs {count} episodes or more, and has {self.budget}.")
         return count
 
     def compile(self, student: Workflow, *, trainset: Any = None, valset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -67,7 +69,9 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
                 chosen = best([chosen, *(chosen._replace(atoms=each) for each in sets)])
         compiled = student.deepcopy()
         compiled.configuration, compiled.policy = chosen, None
-        return self._conclude(rollouts, compiled)
+        return self._conclude(
+            rollouts, compiled, Result(True, "The search chose it, and it was not confirmed.", gain=UNMEASURED)
+        )
 
     def _listed(self, tools: int) -> list[Configuration]:
         if self.method != "grid":

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...programs import encoders
-from ...programs.arc import Configuration
-from ...programs.arc.configuration import HEADS
-from ...programs.arc.policy import EXTRA, STARTS, STOP, Choice, Network, Policy
-from ...programs.arc.program import question_key
+from ...programs.runtime import encoders
+from ...programs.workflows import Configuration
+from ...programs.workflows.configuration import HEADS
+from ...programs.workflows.policy import EXTRA, STARTS, STOP, Choice, Network, Policy
+from ...programs.workflows.program import question_key
 from .settings import ArcSettings
 
 Draw = tuple[Configuration, Choice, list[Choice]]
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
     actions: Tensor
 
     @classmethod
-    def of(cls, choices: Sequence[Choice]) -> "Rows":
+    def of(cls, choices: Sequence[Choice]) -> Rows:
         observations, masks, actions = zip(*choices, strict=True)
         return cls(torch.stack(observations), torch.stack(masks), torch.tensor(actions))
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from ...programs.encoders import EMBEDDER
-from ..settings import Common
+from ...programs.runtime.encoders import EMBEDDER
+from ..core.settings import Common
 
 EPISODES = 2000
 PAPER = {

@@ -9,7 +9,7 @@ import pytest
 from rapoa.envs import ENVS, check_env, make, registry
 from rapoa.envs.reference import random_play, solver_play
 from rapoa.programs import SPA, Chat, RobustCoT
-from rapoa.programs.starting import rules_for
+from rapoa.programs.agents.starting import rules_for
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 QUICK = ("babyai", "vault", "guessing")
@@ -109,7 +109,7 @@ def test_an_entry_point_serves_a_name_or_a_family(tmp_path, monkeypatch):
     (tmp_path / "plug-1.dist-info").mkdir()
     (tmp_path / "plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1\n")
     (tmp_path / "plug-1.dist-info/entry_points.txt").write_text(
-        "[rapoa.envs]\nguess = guessing:Guess\nhouse = rapoa.envs.vault:Vault\n"
+        "[rapoa.envs]\nguess = guessing:Guess\nhouse = rapoa.envs.games.vault:Vault\n"
     )
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path), str(EXAMPLES)])
     monkeypatch.setattr(registry, "_entry_points", registry._entry_points.__wrapped__)

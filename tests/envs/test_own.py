@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from rapoa.envs import check_env, episodes
-from rapoa.experiments.benchmarks.scripted import reply, scripted_answer
 from rapoa.external import track
-from rapoa.external.chat_server import completion
+from rapoa.external.lm.chat_server import completion
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
-from rapoa.optimizers.evidence import write_episode
+from rapoa.optimizers.core.transcripts import write_episode
 from rapoa.programs import SPA, RobustCoT
 from rapoa.programs.records import WHOLE, telling
+
+from tests.fakes.scripted import reply, scripted_answer
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 NUMBERS = itertools.count()

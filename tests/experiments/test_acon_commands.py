@@ -3,8 +3,9 @@ import json
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.benchmarks import forgetting
-from rapoa.experiments.benchmarks.scripted import scripted_answer
+
+from tests.benchmarks import forgetting
+from tests.fakes.scripted import scripted_answer
 
 ENV = ("--env", "vault/default?rooms=4", "--seeds", "500-503")
 

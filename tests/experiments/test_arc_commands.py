@@ -9,12 +9,13 @@ from pathlib import Path
 
 import dspy
 import pytest
-from rapoa.experiments.arc.compare import CONTENDERS
-from rapoa.experiments.benchmarks import configuring
-from rapoa.experiments.benchmarks.scripted import scripted_answer, scripted_lm
+from rapoa.experiments.cli.arc.compare import CONTENDERS
 from rapoa.metrics import answer_correct
 from rapoa.optimizers import ARC
 from rapoa.programs import Workflow, load_workflow
+
+from tests.benchmarks import configuring
+from tests.fakes.scripted import scripted_answer, scripted_lm
 
 answer = functools.partial(scripted_answer, script=configuring.reply, whole=True)
 

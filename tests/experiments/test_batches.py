@@ -3,14 +3,15 @@ import time
 from pathlib import Path
 
 import pytest
-from rapoa.experiments import status
-from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.experiments.sources import shipped
-from rapoa.experiments.study import Study, parse_space, pruning
-from rapoa.experiments.terminal import hushed
-from rapoa.external.chat_server import refusal
-from rapoa.optimizers.events import Best, CycleBegan, emit
+from rapoa.experiments.batch import status
+from rapoa.experiments.batch.study import Study, parse_space, pruning
+from rapoa.experiments.config.sources import shipped
+from rapoa.experiments.display.terminal import hushed
+from rapoa.external.lm.chat_server import refusal
+from rapoa.optimizers.core.events import Best, CycleBegan, emit
 from tqdm import tqdm
+
+from tests.fakes.scripted import scripted_answer
 
 SMALL = ("--set", "max_steps=3", "--seeds", "500-501", "--out", "run")
 PAPER = ("--protocol", "paper", "--cycles", 1, "--set", "bag_size=2", "--set", "analyzed=1", "--set", "pool_size=1")

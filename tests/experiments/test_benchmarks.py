@@ -1,8 +1,9 @@
 import pytest
-from rapoa.experiments.benchmarks import features
-from rapoa.experiments.benchmarks.commands import measured
-from rapoa.experiments.benchmarks.workloads import WORKLOADS
-from rapoa.experiments.flags import parser
+from rapoa.experiments.cli.flags import parser
+
+from tests.benchmarks import features
+from tests.benchmarks.commands import measured
+from tests.benchmarks.workloads import WORKLOADS
 
 
 def test_every_command_has_a_workload_but_those_that_serve_or_download():

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.external.chat_server import completion, refusal
+from rapoa.external.lm.chat_server import completion, refusal
+
+from tests.fakes.scripted import scripted_answer
 
 SMALL = ("--set", "max_steps=6", "--seeds", "500-502", "--out", "run")
 KEY = "sk-test-0123456789abcdef"
@@ -166,7 +167,7 @@ def test_a_local_run_connects_only_to_its_server(serve):
         "import sys, json, atexit; seen = set(); atexit.register(lambda: print(json.dumps(sorted(seen))));"
         "sys.addaudithook(lambda e, a: seen.add(str(a[1] if e == 'socket.connect' else a[:2]))"
         " if e in ('socket.connect', 'socket.getaddrinfo') else None);"
-        "from rapoa.experiments.cli import main; main()"
+        "from rapoa.experiments.cli.main import main; main()"
     )
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "CI", "LITELLM", "MLFLOW_DIS"))}
     words = [sys.executable, "-c", watch, "optimize", "smoke", "--api-base", server.url, *SMALL]
@@ -175,5 +176,5 @@ def test_a_local_run_connects_only_to_its_server(serve):
 
 
 def test_help_imports_no_heavy_library():
-    code = "import sys, rapoa.experiments.cli; print({'dspy', 'numpy', 'mlflow', 'pydantic'} & set(sys.modules))"
+    code = "import sys, rapoa.experiments.cli.main; print({'dspy', 'numpy', 'mlflow', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.external.chat_server import completion
+from rapoa.external.lm.chat_server import completion
+
+from tests.fakes.scripted import scripted_answer
 
 pytestmark = pytest.mark.slow
 GAMES = {

@@ -50,6 +50,6 @@ def test_vllm_is_started_awaited_and_stopped_with_its_children(ending, free_port
     [([], "--embedded"), (["--vllm", "false"], "before it was ready"), (["--lora", "a=nowhere"], "not a LoRA adapter")],
 )
 def test_what_cannot_be_served_is_explained(rapoa, monkeypatch, free_port, words, message):
-    monkeypatch.setattr("rapoa.external.vllm.has_gpu", lambda: False)
+    monkeypatch.setattr("rapoa.external.lm.vllm.has_gpu", lambda: False)
     status, _, errors = rapoa("serve", "--port", free_port, *words)
     assert status == 2 and message in errors

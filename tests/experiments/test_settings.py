@@ -3,7 +3,7 @@ import random
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.config import load_config
+from rapoa.experiments.config.settings import load_config
 from rapoa.metrics import episode_return
 from rapoa.optimizers import ACON, ARC, Rival
 

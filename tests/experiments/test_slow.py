@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.benchmarks.scripted import scripted_answer
-from rapoa.external.chat_server import Answer, refusal
+from rapoa.external.lm.chat_server import Answer, refusal
+
+from tests.fakes.scripted import scripted_answer
 
 pytestmark = pytest.mark.slow
 RAPOA = Path(sys.executable).with_name("rapoa")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from rapoa.envs import check_env, make
-from rapoa.external.appworld import install, server
-from rapoa.external.chat_server import completion
+from rapoa.external.bridges.appworld import install, server
+from rapoa.external.lm.chat_server import completion
 
 SOLUTION = [
     'print(apis.api_docs.show_api_doc(app_name="simple_note", api_name="create_note"))',

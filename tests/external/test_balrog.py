@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from rapoa.envs import check_env, make
-from rapoa.external.chat_server import completion
+from rapoa.external.lm.chat_server import completion
 
 BABA = "balrog/babaisai/env/goto_win"
 real = [pytest.mark.slow, pytest.mark.skipif(not os.environ.get("BALROG_PYTHON"), reason="needs BALROG_PYTHON")]

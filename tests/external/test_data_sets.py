@@ -6,7 +6,8 @@ from pathlib import Path
 
 import dspy
 import pytest
-from rapoa.external import data_sets, load_questions
+from rapoa.external import load_questions
+from rapoa.external.datasets import loading as data_sets
 from rapoa.metrics import answer_correct
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "qa"

@@ -6,13 +6,14 @@ from pathlib import Path
 import dspy
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.scripted import scripted_answer
 from rapoa.external import connect, track
-from rapoa.external.chat_server import Answer, completion, refusal
+from rapoa.external.lm.chat_server import Answer, completion, refusal
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
-from rapoa.optimizers.events import Noted, listening
+from rapoa.optimizers.core.events import Noted, listening
 from rapoa.programs import SPA, Outage, SetupError
+
+from tests.fakes.scripted import scripted_answer
 
 GOTO = "babyai/goto"
 PASSING = {
@@ -53,7 +54,7 @@ def first(answer, times=1):
 @pytest.fixture
 def waits(monkeypatch):
     """The retries' pauses pass at once, on a clock of their own."""
-    from rapoa.external import models
+    from rapoa.external.lm import models
 
     pauses = []
     monkeypatch.setattr(models, "_pause", lambda seconds: pauses.append(seconds))
@@ -220,7 +221,7 @@ def test_a_failing_server_is_passed_over_and_rejoins(serve, monkeypatch, fault):
     lm = connect(api_base=[sound.url, failing.url], patience=0)
     assert play(lm, range(24), num_threads=1).usage.calls == 48 and len(failing.bodies) == 1
     later = time.monotonic() + 100
-    monkeypatch.setattr("rapoa.external.pool.monotonic", lambda: later)
+    monkeypatch.setattr("rapoa.external.lm.pool.monotonic", lambda: later)
     play(lm, range(24))
     assert len(failing.bodies) > 1
 

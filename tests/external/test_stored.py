@@ -9,13 +9,14 @@ from pathlib import Path
 import dspy
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks import configuring, forgetting
-from rapoa.experiments.benchmarks.scripted import Scripted, reply, scripted_lm
 from rapoa.external import track
-from rapoa.external.models import Model
+from rapoa.external.lm.models import Model
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
 from rapoa.programs import SPA, load_agent, load_workflow
+
+from tests.benchmarks import configuring, forgetting
+from tests.fakes.scripted import Scripted, reply, scripted_lm
 
 STORED = Path(__file__).with_name("stored")
 SMALL = "--set max_steps=1 --seeds 500 --protocol paper --cycles 1 --set bag_size=1 --set analyzed=1 --set pool_size=0"
@@ -56,7 +57,7 @@ def test_the_first_journal_replays_without_a_call_and_gives_its_program():
 
 def test_the_first_settings_resume(rapoa, monkeypatch):
     restore("0.1.0")
-    monkeypatch.setattr("rapoa.experiments.run.connect", lambda *_, **__: scripted_lm())
+    monkeypatch.setattr("rapoa.experiments.jobs.run.connect", lambda *_, **__: scripted_lm())
     words = ("evaluate", "--seeds", "500", "--set", "max_steps=1", "--out", "run")
     assert rapoa(*words, "--prompts", "guided")[0] == 2 and rapoa(*words)[0] == 0
 
@@ -68,7 +69,7 @@ def test_a_commands_folder_resumes_without_a_call_and_keeps_its_programs(name, r
     load = load_workflow if name == "arc" else load_agent
     programs = {path: load(path).dump_state() for path in Path("run").rglob("program.json")}
     assert programs and "done" in rapoa("status", "run")[1]
-    monkeypatch.setattr("rapoa.experiments.run.connect", stand_in(name))
+    monkeypatch.setattr("rapoa.experiments.jobs.run.connect", stand_in(name))
     status, result, _ = rapoa(*COMMANDS[name][0].split(), "--out", "run", "--json")
     assert (status, result["usage"]["calls"]) == (0, 0)
     assert programs == {path: load(path).dump_state() for path in programs}

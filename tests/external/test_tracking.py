@@ -9,13 +9,14 @@ import dspy
 import pytest
 from dspy import lm15
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.scripted import reply, scripted_lm
 from rapoa.external import track
-from rapoa.external.journal import Journal
+from rapoa.external.tracking.journal import Journal
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
 from rapoa.programs import SPA, Outage, Workflow, load_agent
-from rapoa.programs.instructions import prompts_of
+from rapoa.programs.runtime.instructions import prompts_of
+
+from tests.fakes.scripted import reply, scripted_lm
 
 TRAINSET = episodes("babyai/goto", range(42, 82))
 PAPER = {"protocol": "paper", "cycles": 2, "bag_size": 3, "analyzed": 2, "pool_size": 2, "threshold": float("-inf")}
@@ -116,7 +117,7 @@ def test_a_failing_tracking_server_does_not_end_the_run(model, serve, monkeypatc
 
 
 def test_a_file_store_is_explained_and_the_default_is_an_absolute_sqlite_path(monkeypatch):
-    from rapoa.external.store import tracking_uri
+    from rapoa.external.tracking.store import tracking_uri
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "./mlruns")
     with pytest.raises(ValueError, match="sqlite:///"), track("run"):

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from dspy.clients.requests import build_request
-from rapoa.experiments.benchmarks import forgetting
-from rapoa.experiments.benchmarks.scripted import scripted_answer
 from rapoa.external import connect
+
+from tests.benchmarks import forgetting
+from tests.fakes.scripted import scripted_answer
 
 pytestmark = pytest.mark.slow
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,7 +26,7 @@ def training():
 
 
 def test_only_the_listed_replies_and_their_ends_are_labelled():
-    from rapoa.external.training import IGNORED, labelled
+    from rapoa.external.training.lora import IGNORED, labelled
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(TINY)

@@ -1,7 +1,7 @@
 import dspy
 import pytest
 from rapoa.optimizers import RAPOA
-from rapoa.programs.instructions import prompts_of
+from rapoa.programs.runtime.instructions import prompts_of
 
 OPENING = "You are one part of a program that is being put to a test."
 

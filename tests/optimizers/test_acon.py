@@ -3,12 +3,13 @@ import random
 import dspy
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks import forgetting
-from rapoa.experiments.benchmarks.scripted import scripted_lm
 from rapoa.metrics import episode_return
 from rapoa.optimizers import ACON, RAPOA, evaluate
-from rapoa.optimizers.selection import select
+from rapoa.optimizers.core.selection import select
 from rapoa.programs import RobustCoT, compressed
+
+from tests.benchmarks import forgetting
+from tests.fakes.scripted import scripted_lm
 
 ENV = "vault/default?rooms=4"
 TRAIN, FRESH = episodes(ENV, range(24)), episodes(ENV, range(500, 512))

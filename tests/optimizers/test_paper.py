@@ -4,10 +4,11 @@ from collections import Counter
 import dspy
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.scripted import reply, scripted_lm
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
 from rapoa.programs import SPA
+
+from tests.fakes.scripted import reply, scripted_lm
 
 SMALL = {"protocol": "paper", "cycles": 1, "bag_size": 4, "analyzed": 2, "pool_size": 2}
 

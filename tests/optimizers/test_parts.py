@@ -4,12 +4,12 @@ import pytest
 from rapoa.envs import episodes, make
 from rapoa.metrics import episode_return
 from rapoa.optimizers import evaluate
-from rapoa.optimizers.decision_list import decision_list, phrases
-from rapoa.optimizers.edits import Edits
-from rapoa.optimizers.evidence import write_episode
-from rapoa.optimizers.hindsight import winning_moments
-from rapoa.optimizers.ratings import Ratings
-from rapoa.optimizers.worked_examples import Playbook
+from rapoa.optimizers.core.transcripts import write_episode
+from rapoa.optimizers.rapoa.decision_list import decision_list, phrases
+from rapoa.optimizers.rapoa.edits import Edits
+from rapoa.optimizers.rapoa.hindsight import winning_moments
+from rapoa.optimizers.rapoa.ratings import Ratings
+from rapoa.optimizers.rapoa.worked_examples import Playbook
 from rapoa.programs import SPA
 
 

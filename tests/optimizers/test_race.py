@@ -5,13 +5,14 @@ import time
 
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.landscapes import LANDSCAPES, measure
-from rapoa.experiments.benchmarks.scripted import reply
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
-from rapoa.optimizers.events import Judged, Played, listening
+from rapoa.optimizers.core.events import Judged, Played, listening
 from rapoa.programs import SPA
-from rapoa.programs.instructions import prompts_of
+from rapoa.programs.runtime.instructions import prompts_of
+
+from tests.benchmarks.landscapes import LANDSCAPES, measure
+from tests.fakes.scripted import reply
 
 TRAINSET = episodes("babyai/goto", range(42, 102))
 
@@ -141,7 +142,7 @@ def test_useless_patches_cost_no_episode(model, rule, flaw):
 
 
 def test_hindsight_searches_no_seed_that_confirms(model, monkeypatch):
-    from rapoa.optimizers import coach, hindsight
+    from rapoa.optimizers.rapoa import coach, hindsight
 
     searched = set()
     monkeypatch.setattr(

@@ -5,14 +5,15 @@ import dspy
 import pytest
 from dspy import lm15
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.scripted import reply
 from rapoa.metrics import episode_return
 from rapoa.optimizers import Rival
-from rapoa.optimizers.arena import Arena
-from rapoa.optimizers.events import Played, listening
-from rapoa.optimizers.rivals import RIVALS
-from rapoa.optimizers.rollouts import Rollouts
+from rapoa.optimizers.baselines.arena import Arena
+from rapoa.optimizers.baselines.rivals import RIVALS
+from rapoa.optimizers.core.events import Played, listening
+from rapoa.optimizers.core.rollouts import Rollouts
 from rapoa.programs import SPA, Outage, load_agent
+
+from tests.fakes.scripted import reply
 
 TRAIN = episodes("babyai/goto", range(42, 102))
 

@@ -3,11 +3,12 @@ import time
 
 import pytest
 from rapoa.envs import episodes
-from rapoa.experiments.benchmarks.scripted import reply
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
 from rapoa.programs import SPA
-from rapoa.programs.allowance import listed_price
+from rapoa.programs.runtime.allowance import listed_price
+
+from tests.fakes.scripted import reply
 
 TRAINSET = episodes("babyai/goto", range(42, 82))
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import dspy
 import pytest
 from dspy import lm15
-from rapoa.experiments.benchmarks.scripted import scripted_lm
 from rapoa.metrics import context_figures
 from rapoa.programs import SPA, CodeAgent, Outage, RobustCoT, compressed, load_agent
-from rapoa.programs.exchanges import conversations
-from rapoa.programs.tokens import METRICS, count
+from rapoa.programs.compression.exchanges import conversations
+from rapoa.programs.runtime.tokens import METRICS, count
+
+from tests.fakes.scripted import scripted_lm
 
 ENV = "vault/default?rooms=7"
 
@@ -78,7 +79,9 @@ def test_fifo_and_observation_compression():
 def test_retrieval_keeps_the_nearest_turns_in_order(monkeypatch):
     import numpy as np
 
-    monkeypatch.setattr("rapoa.programs.encoders.embed", lambda text, _: np.eye(2)[(rooms(text) or [0])[-1] % 2])
+    monkeypatch.setattr(
+        "rapoa.programs.runtime.encoders.embed", lambda text, _: np.eye(2)[(rooms(text) or [0])[-1] % 2]
+    )
     assert play("retrieval", turns=3)[0][6] == [1, 3, 5, 7]
 
 

@@ -11,11 +11,12 @@ import dspy
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from rapoa.external import connect
-from rapoa.external.chat_server import completion
+from rapoa.external.lm.chat_server import completion
 from rapoa.programs import Outage, SetupError, Workflow, load_workflow
-from rapoa.programs.arc import WORKFLOWS, tools
-from rapoa.programs.arc.configuration import HEADS, ignored
-from rapoa.programs.arc.tools import ToolError, calculate, read_image, run_python, search
+from rapoa.programs.runtime.context import using
+from rapoa.programs.workflows import WORKFLOWS, tools
+from rapoa.programs.workflows.configuration import HEADS, ignored
+from rapoa.programs.workflows.tools import ToolError, calculate, read_image, run_python, search
 
 ROLES = {"You work": "reasoner", "You check": "verifier", "You answer": "answerer", "You sort": "router"}
 ROLES |= {"You split": "splitter", "You plan": "planner"}
@@ -70,8 +71,10 @@ def test_each_workflow_makes_its_calls_within_its_budgets_and_measures_them(ask,
 def test_a_head_is_masked_exactly_if_its_workflow_ignores_it(model):
     def requests(name, **heads):
         seen = []
-        with dspy.context(rapoa_scope=None), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("rapoa.programs.arc.steps.Attempt.step", lambda _, *a: seen.append(a[:3]) or "multi-step")
+        with using(scope=None), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                "rapoa.programs.workflows.steps.Attempt.step", lambda _, *a: seen.append(a[:3]) or "multi-step"
+            )
             Workflow(name, **{"tools": 1, "second_tools": 4} | heads)(question="Why?")
         return seen
 

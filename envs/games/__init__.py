@@ -1,0 +1,1 @@
+"""The shipped games: all that is particular to one of them."""

@@ -1,0 +1,1 @@
+"""Settings, and the files, variables and flags that they come from."""

@@ -1,0 +1,1 @@
+"""One job: a task, its models and its folder."""

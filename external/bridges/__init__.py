@@ -1,0 +1,1 @@
+"""Other projects' programs: AppWorld, BALROG and Ray."""

@@ -1,0 +1,50 @@
+"""Runs jobs on a Ray cluster. Only plain JSON values go to and from its nodes."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...envs.errors import BadInput
+from ...envs.extras import require
+from ...programs import SetupError
+from ..tracking.store import database_file, tracking_uri
+
+RETRIES = 5  # nodes that one job may lose
+
+
+def check(address: str) -> None:
+    require("ray", "ray")
+    if address == "local":  # Ray would start servers on every interface
+        raise BadInput("--ray takes the address of a running cluster, or `auto`. Without one, use --jobs.")
+    if database_file(tracking_uri()):
+        raise BadInput(
+            "The nodes of a cluster cannot share an SQLite store. Start a tracking server, and set "
+            "MLFLOW_TRACKING_URI to its address."
+        )
+
+
+@contextmanager
+def cluster(address: str, work: Callable[[Any], Any]) -> Iterator[Callable[[Any], Future[Any]]]:
+    """Gives a function that starts `work` on some node. A job whose node is lost starts again on another."""
+    ray = require("ray", "ray")
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise SetupError(f"There is no Ray cluster at {address}. {str(error).partition(chr(10))[0]}") from None
+    remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_on_node)
+    # Keys are not sent, since Ray keeps what it is given. Nodes have them from their own environment or `.env`.
+    tracking = {name: os.environ.get(name, "") for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")}
+    try:
+        yield lambda job: remote.remote(work, job, str(Path.cwd()), tracking).future()
+    finally:
+        ray.shutdown()
+
+
+def _on_node(work: Callable[[Any], Any], job: Any, directory: str, variables: dict[str, str]) -> Any:
+    os.chdir(directory)
+    os.environ.update(variables)
+    return work(job)

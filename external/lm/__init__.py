@@ -1,0 +1,1 @@
+"""Models: servers, hosted providers and the embedded one."""

@@ -1,0 +1,88 @@
+"""The embedded model: a DSPy engine that needs no server, no key and no GPU."""
+
+import itertools
+import json
+import random
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from dspy import lm15
+from dspy.adapters.base import Prompt, prompt_to_openai_messages
+
+from ...programs import SetupError
+from ...programs.runtime.context import current
+from ..processes import Child
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+CONTEXT = 8192  # tokens; a longer prompt takes over a minute on two cores
+LINE_TOKENS = 100  # the mean length of a reply's lines at which it is taken to be running away, and cut
+
+
+class Embedded:
+    """Concurrent calls are batched, share cached prefixes, and follow the adapter's reply form."""
+
+    deterministic = True
+
+    def __init__(self, folder: Path) -> None:
+        self.identity = str(folder)
+        limit = json.loads((folder / "config.json").read_bytes()).get("max_position_embeddings", CONTEXT)
+        self.context = min(CONTEXT, limit)
+        self._lock, self._ids = threading.Lock(), itertools.count()
+        self._start()
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        answer: Future[dict[str, Any]] = Future()
+        question = self._question(request)
+        with self._lock:
+            if not self._process.alive:
+                self._start()
+            self._answers[question["id"]] = answer
+        self._process.tell(json.dumps(question))
+        reply = answer.result()
+        if "overflow" in reply:
+            raise lm15.ContextLengthError(reply["overflow"])
+        if "refusal" in reply:
+            raise lm15.InvalidRequestError(reply["refusal"])
+        return lm15.Response(
+            id=None,
+            model=request.model,
+            message=lm15.Message.assistant(reply["text"]),
+            finish_reason="length" if reply["cut"] else "stop",
+            usage=lm15.Usage(*reply["tokens"]),
+        )
+
+    def _question(self, request: lm15.Request) -> dict[str, Any]:
+        asked, form = request.config, current().form
+        if unknown := [*(asked.extensions or ()), *(n for n in ("reasoning", "response_format") if getattr(asked, n))]:
+            raise lm15.UnsupportedFeatureError(f"The embedded model has no setting {unknown[0]!r}. Remove it.")
+        names = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+        seed = random.getrandbits(31) if asked.seed is None else asked.seed
+        sampling = {name: value for name in names if (value := getattr(asked, name))}
+        limits = (asked.max_tokens, form and form.lines and form.lines * LINE_TOKENS)
+        return {
+            "id": next(self._ids),
+            "messages": prompt_to_openai_messages(Prompt(system=request.system, messages=request.messages)),
+            "max_tokens": min(filter(None, limits), default=None),
+            "stop": asked.stop,
+            "sampling": sampling | {"do_sample": asked.temperature != 0, "rng_seed": seed},
+            "pattern": form and form.pattern,
+        }
+
+    def _start(self) -> None:
+        script = Path(__file__).with_name("embedded_worker.py")
+        self._process = Child([sys.executable, "-P", script, self.identity, str(self.context)])
+        if not self._process.stdout.readline():
+            raise SetupError(f"OpenVINO cannot load {self.identity}; its message is above. Choose another model.")
+        self._answers: dict[int, Future[dict[str, Any]]] = {}
+        threading.Thread(target=self._listen, args=(self._process, self._answers), daemon=True).start()
+
+    def _listen(self, process: Child, answers: dict[int, Future[dict[str, Any]]]) -> None:
+        for reply in map(json.loads, process.stdout):
+            answers.pop(reply["id"]).set_result(reply)
+        status = process.wait()
+        with self._lock:
+            for answer in answers.values():
+                answer.set_exception(lm15.TransportError(f"The embedded model ended with status {status}."))

@@ -1,0 +1,1 @@
+"""ACON: learned context compression."""

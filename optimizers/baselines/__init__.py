@@ -1,0 +1,1 @@
+"""DSPy's own optimizers, under our budget, journal and tracking."""

@@ -1,0 +1,1 @@
+"""What every optimizer shares: rollouts, candidates, confirmation, the result and events."""

@@ -1,0 +1,90 @@
+"""The last gate of every search: start and result play unseen examples, for as long as the outcome is unclear."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from statistics import fmean
+
+import dspy
+
+from .result import Result
+from .rollout import Rollout
+from .rollouts import Job, Rollouts
+
+# Bars for the lead: the sum of the paired differences, in standard deviations of what coin flips would give it.
+PLAIN = 2.6  # ends the confirmation at once: seven wins and no loss
+CLEAR = 1.45  # is needed once the examples are spent; luck reaches it 7 times in 100
+SUPPORTED = 0.6  # is enough then, if the search's own evidence is beyond what the luckiest of its edits would have
+FIRST_LOOK = 8  # examples
+
+Player = Callable[[dspy.Example], Job]
+
+
+def hold_out(
+    trainset: Sequence[dspy.Example], valset: Sequence[dspy.Example], most: int, seed: int, share: float = 0.4
+) -> tuple[list[dspy.Example], list[dspy.Example]]:
+    """The examples to search on, and up to `most` to confirm on. Both are shuffled, since data may be sorted."""
+    rng = random.Random(f"{seed} hold out")
+    examples = rng.sample(trainset, len(trainset))
+    if valset:
+        return examples, rng.sample(valset, min(most, len(valset)))
+    held = min(most, int(len(examples) * share))
+    return examples[held:], examples[:held]
+
+
+def lead(differences: Sequence[float]) -> float:
+    return sum(differences) / (math.hypot(*differences) or 1)
+
+
+@dataclass
+class Confirmation:
+    passed: bool = False
+    start: list[Rollout] = field(default_factory=list)
+    result: list[Rollout] = field(default_factory=list)
+    differences: list[float] = field(default_factory=list)
+    exhausted: bool = False  # whether every unseen example was played
+
+    def concluded(self) -> Result:
+        """The result, which still lacks its diff."""
+        result = Result(self.passed, self.reason)
+        scores = ([rollout.score for rollout in side] for side in (self.start, self.result))
+        return result.measured(*scores) if self.differences else result
+
+    @property
+    def reason(self) -> str:
+        if not self.differences:
+            return "Nothing was kept: the budget ended before the best candidate could be confirmed, so raise it."
+        wins, losses = (sum(sign * each > 1e-12 for each in self.differences) for sign in (1, -1))
+        record = f"beat the start on {wins} of {len(self.differences)} unseen examples and lost on {losses}"
+        if self.passed:
+            return f"The result {record}."
+        if fmean(self.differences) <= 0:
+            return f"Nothing was kept: the best candidate {record}, so try a larger budget or a stronger reflection_lm."
+        more = "more examples" if self.exhausted else "a larger budget"
+        return f"Nothing was kept: the best candidate {record}, which luck could explain; {more} would tell."
+
+
+def confirm(
+    rollouts: Rollouts,
+    start: Player,
+    result: Player,
+    examples: Sequence[dspy.Example],
+    *,
+    value: Callable[[Rollout], float] = attrgetter("score"),
+    supported: bool = False,
+) -> Confirmation:
+    """Each example costs two episodes. A cap that is reached midway raises `BudgetSpent`, and confirms nothing."""
+    found, bar = Confirmation(), SUPPORTED if supported else CLEAR
+    total = int(min(len(examples), rollouts.left // 2))
+    while (done := len(found.differences)) < total:
+        batch = examples[done : min(total, max(FIRST_LOOK, done + done // 2))]
+        jobs = [[play(example) for example in batch] for play in (start, result)]
+        found.start += [job.future.result() for job in jobs[0]]
+        found.result += [job.future.result() for job in jobs[1]]
+        found.differences = [value(b) - value(a) for a, b in zip(found.start, found.result, strict=True)]
+        if (ahead := lead(found.differences)) >= PLAIN or ahead <= -CLEAR:
+            break
+    found.passed, found.exhausted = lead(found.differences) >= bar, len(found.differences) == len(examples)
+    return found

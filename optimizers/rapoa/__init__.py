@@ -1,0 +1,1 @@
+"""RAPOA: its two protocols, its proposers and hindsight."""

@@ -1,0 +1,1 @@
+"""ACON's compressors: what an agent is shown of its history."""

@@ -1,0 +1,74 @@
+"""A compressor's guideline: its predictor's instructions, with slots such as `{{ task }}` where its inputs go."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import dspy
+from dspy.adapters.base import Prompt
+from dspy.lm15 import Message
+
+from ..runtime.adapter import Block, LeanAdapter
+
+SLOT = re.compile(r"\{\{-?\s*(\w+)\s*-?\}\}")
+
+
+class SummarizeHistory(dspy.Signature):
+    task: str = dspy.InputField()
+    prev_summary: str = dspy.InputField()
+    history: str = dspy.InputField()
+    reply: str = Block("the summary")
+
+
+class RefineObservation(dspy.Signature):
+    task: str = dspy.InputField()
+    history: str = dspy.InputField()
+    observation: str = dspy.InputField()
+    reply: str = Block("the refined observation")
+
+
+# Each compressor's signature, and the heading after which its result begins.
+COMPRESSORS: dict[str, tuple[Any, str]] = {
+    "history_compressor": (SummarizeHistory, "History Summary"),
+    "observation_compressor": (RefineObservation, "Refined Observation"),
+}
+
+
+def fault_of(compressor: str, guideline: str) -> str:
+    """What keeps a text from being that compressor's guideline, if anything does."""
+    wanted, found = COMPRESSORS[compressor][0].input_fields, SLOT.findall(guideline)
+    if missing := [f"{{{{ {slot} }}}}" for slot in wanted if slot not in found]:
+        return f"It lacks the slot{'s' * (len(missing) > 1)} {' and '.join(missing)}."
+    if unknown := [slot for slot in found if slot not in wanted]:
+        return f"It has the slot {{{{ {unknown[0]} }}}}, which nothing fills."
+    return "It has a {% ... %} tag; only slots are filled in." if re.search(r"\{%.*?%\}", guideline) else ""
+
+
+def split(guideline: str) -> tuple[str, str]:
+    """The advice, and the rest from the paragraph with the first slot on."""
+    slot = SLOT.search(guideline)
+    advice = guideline[: slot.start()].rpartition("\n\n")[0] if slot else guideline
+    return advice, guideline[len(advice) :]
+
+
+def result_of(compressor: str, reply: str) -> str:
+    return re.split(rf"(?im)^[ \t]*#+[ \t*]*{COMPRESSORS[compressor][1]}\b[*: \t]*", reply)[-1].strip()
+
+
+class GuidelineAdapter(LeanAdapter):
+    """Sends the guideline with its slots filled. An input whose slot another optimizer has edited away is appended."""
+
+    def __init__(self, system: str, **defaults: Any) -> None:
+        super().__init__(**defaults)
+        self.system = system
+
+    def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
+        shown = [
+            (Message.user(self.question(signature, d)), Message.assistant(self.reply(signature, d))) for d in demos
+        ]
+        return Prompt(system=self.system, messages=(*sum(shown, ()), Message.user(self.question(signature, inputs))))
+
+    def question(self, signature: Any, values: Mapping[str, Any]) -> str:
+        placed = SLOT.findall(signature.instructions)
+        text = SLOT.sub(lambda slot: str(values.get(slot[1], slot[0])), signature.instructions)
+        return f"{text}\n\n{super().question(signature, {k: v for k, v in values.items() if k not in placed})}".strip()

@@ -1,0 +1,1 @@
+"""The path of a model call: the run's context, reuse, the allowance and the adapter."""

@@ -1,0 +1,36 @@
+"""The time that turning an observation into text takes in each game, along random play, beside a whole step's."""
+
+import random
+import time
+from statistics import fmean
+from typing import Any
+
+from rapoa.envs import make
+from rapoa.envs.games.babyai.scene import describe
+
+GAMES = ("babyai/open", "crafter/default", "textworld/the_cooking_game", "minihack/Quest-Medium", "nethack/score")
+STEPS = 1000
+
+
+def main() -> None:
+    print("| game | text, ms | whole step, ms |\n|---|---|---|")
+    for name in GAMES:
+        rng, texts, steps, over, seeds = random.Random(0), [], [], True, iter(range(STEPS))
+        game: Any = make(name)
+        observe = getattr(game, "observe", lambda game=game: describe(game._image, ""))
+        while len(texts) < STEPS:
+            if over:
+                game.reset(seed=next(seeds) % 3)
+            action, began = game.solver_action() if not game.actions else rng.choice(game.actions), time.perf_counter()
+            over = any(game.step(action)[2:4])
+            stepped = time.perf_counter()
+            if not over:
+                observe()
+                texts.append(time.perf_counter() - stepped)
+                steps.append(stepped - began)
+        game.close()
+        print(f"| `{name}` | {1000 * fmean(texts):.2f} | {1000 * fmean(steps):.2f} |")
+
+
+if __name__ == "__main__":
+    main()

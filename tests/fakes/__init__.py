@@ -1,0 +1,1 @@
+"""Scripted stand-ins for models and servers."""
