@@ -9,7 +9,7 @@ from .agents.spa import SPA
 from .compression.context import Compression, compressed
 from .records import Step, Trajectory
 from .runtime.adapter import LeanAdapter
-from .runtime.failures import BudgetSpent, EnvironmentFailed, Outage, RunStopped, SetupError
+from .runtime.failures import BudgetSpent, EnvironmentFailed, Outage, Refused, RunStopped, SetupError
 from .runtime.usage import Usage
 from .workflows import Tools, Workflow, load_workflow
 
@@ -25,6 +25,7 @@ __all__ = [
     "EnvironmentFailed",
     "LeanAdapter",
     "Outage",
+    "Refused",
     "RobustCoT",
     "RunStopped",
     "SetupError",

@@ -36,9 +36,14 @@ RECORDED = ("temperature", "max_tokens", "top_p", "top_k", "reasoning_effort")
 TRACED = 24  # calls of each predictor that are kept of an agent's episode, evenly spread
 
 
-class Job(NamedTuple):
+class Episode(NamedTuple):
+    """One that has been started."""
+
     future: Future[Rollout]
     scope: Scope
+
+
+Job = Episode  # until its importers have switched
 
 
 class Rollouts:
@@ -136,23 +141,31 @@ class Rollouts:
 
     def first_budget(self, *run: Any) -> float:
         """The budget that a run began with. It has been raised since if it is less than the present one."""
-        return min(self.budget, self._first(lambda: self.budget, "budget", run))
+        return min(self.budget, self.once(lambda: self.budget, "budget", run))
 
     def tokens_at(self, *point: Any) -> int:
         """The tokens of all distinct replies when a run first came to this point, whichever job or process paid."""
-        return int(self._first(self._tokens, "tokens", point))
+        return int(self.once(self._tokens, "tokens", point))
 
     def _tokens(self) -> int:
         journal: Any = self._journal
         spent = journal.spent() if journal else [("", self.usage.prompt_tokens, self.usage.completion_tokens)]
         return sum(read + written for _, read, written in spent)
 
-    def _first(self, measure: Callable[[], float], *name: Any) -> float:
-        if self._journal is None:
-            return measure()
-        if (stored := self._journal.get(key := digest(self.key, *name))) is None:
-            self._journal.put(key, stored := str(measure()))
+    def once(self, measure: Callable[[], float], *name: Any) -> float:
+        """What `measure` gave when the run first came here, so that a replay decides as the run did."""
+        if (stored := self.recalled(*name)) is None:
+            self.remember(stored := str(measure()), *name)
         return float(stored)
+
+    def recalled(self, *name: Any) -> str | None:
+        """What the run's folder keeps under this name. Without a folder, nothing is kept."""
+        return self._journal.get(digest(self.key, *name)) if self._journal else None
+
+    def remember(self, text: str, *name: Any) -> None:
+        """The first text under a name stays."""
+        if self._journal:
+            self._journal.put(digest(self.key, *name), text)
 
     def variant(self, prompts: Prompts, demos: Demos | None = None) -> Any:
         """The program with these prompts and demonstrations. It is shared, so it must not be changed."""
@@ -169,12 +182,12 @@ class Rollouts:
 
     def start(
         self, prompts: Prompts, example: dspy.Example, short_look: bool = False, demos: Demos | None = None
-    ) -> Job:
+    ) -> Episode:
         self.charge()
         scope = self._scope(
             digest(prompts, example.toDict(), short_look, *filter(None, [demos])), short_look=short_look
         )
-        return Job(self.spawn(lambda: self._play(self.variant(prompts, demos), example, scope)), scope)
+        return Episode(self.spawn(lambda: self._play(self.variant(prompts, demos), example, scope)), scope)
 
     def trace(self, program: dspy.Module, example: dspy.Example, name: str) -> Future[Rollout]:
         """Play a program that differs in more than its prompts, and keep its calls. `name` stands for both."""

@@ -37,6 +37,10 @@ class BudgetSpent(RunStopped):
     """A cap on tokens, money or time allows no further call. Running again with a higher one resumes."""
 
 
+class Refused(Exception):
+    """A content filter refused one prompt. Its example fails, and the run goes on."""
+
+
 @contextmanager
 def blaming(env: str, seed: int) -> Iterator[None]:
     """Whatever is raised inside is the environment's fault."""
