@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 import gymnasium
 from gymnasium import spaces
 
+FACTS = ("pose", "carrying")  # keys of `info` that are facts by themselves
+
 
 class Observation(TypedDict):
     mission: str
@@ -43,11 +45,16 @@ def ending_of(info: Mapping[str, Any]) -> tuple[bool | None, float | None]:
     return None if won is None else bool(won), None if progress is None else float(progress)
 
 
+def facts_of(info: Mapping[str, Any]) -> dict[str, str]:
+    """What a game tells of its state beside the scene, as short texts by name."""
+    return {name: info[name] for name in FACTS if info.get(name)} | dict(info.get("facts", ()))
+
+
 class TextEnv(gymnasium.Env[Observation, str]):
     """A game played in words.
 
-    `info` may hold `carrying` and `pose` (short texts), `blocked` (the action changed nothing), `won`, and `progress`
-    (from 0 to 1), and `report` (why the episode failed).
+    `info` may hold `pose` and `carrying` (short texts), `facts` (more such texts, by name), `blocked` (the action
+    changed nothing), `won`, `progress` (from 0 to 1) and `report` (why the episode failed).
     """
 
     game: str = ""  # names the folder of a shipped game's prompts

@@ -4,7 +4,7 @@ import math
 import random
 from typing import Any
 
-from .base import TextEnv, ending_of
+from .base import TextEnv, ending_of, facts_of
 from .errors import BadInput
 from .registry import make
 
@@ -63,8 +63,8 @@ def _checked(observation: Any, info: Any) -> Any:
         isinstance(observation.get(key), str) for key in ("mission", "text")
     ):
         raise BadInput("an observation must be a dict with the texts `mission` and `text`")
-    if not all(isinstance(info.get(key, ""), str) for key in ("pose", "carrying")):
-        raise BadInput("`pose` and `carrying` in its info must be texts")
+    if not all(isinstance(text, str) for text in facts_of(info).values()):
+        raise BadInput("`pose`, `carrying` and the `facts` in its info must be texts")
     if not 0 <= (ending_of(info)[1] or 0) <= 1:
         raise BadInput("`progress` in its info must be from 0 to 1")
     return dict(observation)

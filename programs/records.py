@@ -3,10 +3,13 @@
 import functools
 from collections.abc import Sequence
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
+from ..envs.base import FACTS, facts_of
+
+# Only stored episodes end as `stuck`.
 Ending = Literal["terminated", "truncated", "step_cap", "gave_up", "stuck", "overflow"]
 WHOLE = 160  # steps; of a longer episode, only this many keep their texts once it has been scored
 
@@ -37,8 +40,9 @@ class View(BaseModel, frozen=True):
 class Step(BaseModel, frozen=True):
     scene: str  # what the environment showed before the action
     action: str
-    carrying: str = ""
-    pose: str = ""
+    facts: dict[str, str] = Field(default_factory=dict)  # what it told of its state beside the scene
+    mission: str = ""  # if it is no longer the trajectory's
+    offered: tuple[str, ...] = ()  # the actions on offer, if they are not those of an unplayed environment
     summary: str = ""
     plan: str = ""  # SPA's plan, or RobustCoT's reasoning
     reward: float = 0.0
@@ -46,6 +50,24 @@ class Step(BaseModel, frozen=True):
     blocked: bool = False
     omitted: bool = False  # whether its texts were dropped to save memory
     view: View | None = None
+
+    @property
+    def pose(self) -> str:
+        return self.facts.get("pose", "")
+
+    @property
+    def carrying(self) -> str:
+        return self.facts.get("carrying", "")
+
+    def __hash__(self) -> int:
+        return hash((self.scene, self.action, self.summary, self.plan))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        """Up to 0.2, each fact was a field."""
+        old = isinstance(stored, dict) and not stored.keys().isdisjoint(FACTS)
+        return stored | {"facts": facts_of(stored)} if old else stored
 
 
 class Trajectory(BaseModel, frozen=True):

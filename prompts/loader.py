@@ -7,6 +7,8 @@ from ..envs.errors import BadInput
 
 FOLDER = Path(__file__).parent
 STYLES = ("plain", "guided")
+MODULES = ("descriptor", "actor", "player", "chooser")  # the predictors that have a starting prompt in every game
+DEFAULT_GAME = "babyai"
 
 
 @functools.cache
@@ -21,6 +23,19 @@ def starting_prompt(game: str, style: str, module: str) -> str:
     return load(f"{game}/{style}/{module}")
 
 
+def default_prompt(style: str, module: str) -> str:
+    """What a predictor holds until its agent is fitted to an environment."""
+    if module == "coder":  # written for one environment, and so never exchanged
+        return "\n\n".join([load("appworld/coder"), *[load("appworld/advice")] * (style == "guided")])
+    return starting_prompt(DEFAULT_GAME, style, module)
+
+
+def style_of(module: str, text: str) -> str | None:
+    """The style of a default prompt; None once it has been edited."""
+    return next((style for style in STYLES if module in MODULES and text == default_prompt(style, module)), None)
+
+
+@functools.cache
 def game_text(game: str, part: str) -> str:
-    """A shipped game's `about`, `actions`, `advice` or `world`; empty if it has none."""
+    """A shipped game's `about`, `actions`, `advice`, `world` or whole prompt (`plain/actor`); empty if it has none."""
     return load(f"{game}/{part}") if game.isalnum() and (FOLDER / game / f"{part}.txt").exists() else ""

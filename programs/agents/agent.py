@@ -2,17 +2,16 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import dspy
 
 from ...envs import Observation, TextEnv, make
-from ...envs.base import ending_of
+from ...envs.base import ending_of, facts_of
 from ...envs.errors import BadInput
 from ...envs.registry import constants
-from ...prompts import STYLES, load, starting_prompt
+from ...prompts import load, style_of
 from ..compression.context import Compression
 from ..compression.guidelines import COMPRESSORS
 from ..records import Ending, Step, Trajectory
@@ -28,12 +27,10 @@ from .starting import prompt_for
 FORMAT = 2  # of the "rapoa" entry in a saved program; one without compression is still written as 1
 GIVE_UP = "done"
 LONGEST_MEMO = 64  # steps of history; with more, no situation comes again
-SHIPPED = ("descriptor", "actor", "player", "chooser")  # the predictors that have starting prompts
-STUCK = 5  # times that one move is made in one place, beyond what the agent can remember, before a short look ends
 
 
 class Agent(dspy.Module):
-    """`agent(env="babyai/goto", seed=3)` plays an episode and returns `trajectory` and `reward`."""
+    """`agent(env=NAME, seed=3)` plays an episode and returns `trajectory` and `reward`."""
 
     name: ClassVar[str]
     adapter: ClassVar[type[LeanAdapter]] = LeanAdapter
@@ -58,14 +55,11 @@ class Agent(dspy.Module):
         return {}
 
     def for_env(self, env: str) -> Self:
-        """This agent, or a copy in which the prompts that are still BabyAI's starting ones are that game's."""
+        """This agent, or a copy in which each prompt that has not been edited is that environment's."""
         changes = {
             name: text
             for name, own in prompts_of(self).items()
-            for style in STYLES
-            if name in SHIPPED
-            and own == starting_prompt("babyai", style, name)
-            and (text := prompt_for(constants(env), style, name)) != own
+            if (style := style_of(name, own)) and (text := prompt_for(constants(env), style, name)) != own
         }
         return with_prompts(self, changes) if changes else self
 
@@ -82,37 +76,36 @@ class Agent(dspy.Module):
     def _play(self, game: TextEnv, env: str, seed: int, scope: Scope) -> Trajectory:
         steps: list[Step] = []
         decided: dict[Any, tuple[Step, int, int]] = {}
-        moves: Counter[tuple[Step, str]] = Counter()
         ending: Ending = "step_cap"
         with blaming(env, seed):
+            usual = game.actions
             observation, info = game.reset(seed=seed)
-            seen, mission = _seen(observation, info), observation["mission"]
+            now, mission = seen(observation, info), observation["mission"]
         while len(steps) != (self.max_steps or game.step_cap):
             try:
-                step = self._act_once(game, observation["mission"], seen, steps, scope, decided)
+                step = self._act_once(game, observation["mission"], now, steps, scope, decided)
             except Overflow:
                 if not (self.compression and steps):
                     raise
                 ending = "overflow"  # what compression is there to prevent, and so a result
                 break
+            varied = {
+                "mission": "" if observation["mission"] == mission else observation["mission"],
+                "offered": () if game.actions == usual else game.actions,
+            }
             if _gives_up(game, step.action):
-                steps.append(step)
+                steps.append(step.model_copy(update=varied))
                 ending = "gave_up"
                 break
             with blaming(env, seed):
                 observation, reward, terminated, truncated, info = game.step(step.action)
                 if not math.isfinite(reward := float(reward)):
                     raise BadInput(f"a reward was {reward}")
-                before, seen = seen, _seen(observation, info)
-            steps.append(step.model_copy(update={"reward": reward, "blocked": bool(info.get("blocked"))}))
+                now = seen(observation, info)
+            steps.append(step.model_copy(update=varied | {"reward": reward, "blocked": bool(info.get("blocked"))}))
             if terminated or truncated:
                 ending = "terminated" if terminated else "truncated"
                 break
-            if scope.short_look and before.pose:
-                moves[before, step.action] += not reward
-                if moves[before, step.action] >= STUCK + self.window:
-                    ending = "stuck"
-                    break
         if ending not in ("terminated", "truncated"):
             with blaming(env, seed):
                 reward, more = game.finish()
@@ -141,7 +134,7 @@ class Agent(dspy.Module):
             raise stop_for(error) from None
         if not game.accepts(decision["action"]) and not (self.may_give_up and _gives_up(game, decision["action"])):
             decision |= {"action": game.default_action, "parse_failed": True}
-        return Step(scene=seen.scene, carrying=seen.carrying, pose=seen.pose, **decision)
+        return Step(scene=seen.scene, facts=seen.facts, **decision)
 
     def _act_once(
         self,
@@ -152,7 +145,10 @@ class Agent(dspy.Module):
         scope: Scope,
         decided: dict[Any, tuple[Step, int, int]],  # a step, its calls and their tokens
     ) -> Step:
-        """Agents often go round in circles. Where every call would be reused, so is the whole decision."""
+        """Agents often go round in circles. Where every call would be reused, so is the whole decision.
+
+        The episode is still played to its end, since a circle cannot be told from a wait that will be paid.
+        """
         if self.compression or not vars(type(self)).get("forgets") or self.window > LONGEST_MEMO:
             return self.act(game, mission, seen, past)
         situation = (mission, game.actions, seen, *past[-self.window - 1 :])
@@ -209,8 +205,9 @@ def fitted(program: Any, examples: Sequence[dspy.Example]) -> Any:
     return program.for_env(examples[0].env) if isinstance(program, Agent) and examples else program
 
 
-def _seen(observation: Observation, info: dict[str, Any]) -> Step:
-    return Step(scene=observation["text"], action="", carrying=info.get("carrying", ""), pose=info.get("pose", ""))
+def seen(observation: Observation, info: dict[str, Any]) -> Step:
+    """A step that is yet to be decided."""
+    return Step(scene=observation["text"], action="", facts=facts_of(info))
 
 
 def _gives_up(game: TextEnv, action: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from ...prompts import load, starting_prompt
+from ...prompts import default_prompt
 from ..compression.context import EVERYTHING
 from ..records import Step
 from ..runtime.adapter import LeanAdapter
@@ -58,7 +58,7 @@ class Chat(Agent):
 
     def __init__(self, prompts: str = "plain", *, history: int = EVERYTHING, max_steps: int | None = None) -> None:
         super().__init__(history, max_steps)
-        self.chooser = dspy.Predict(Choose.with_instructions(starting_prompt("babyai", prompts, "chooser")))
+        self.chooser = dspy.Predict(Choose.with_instructions(default_prompt(prompts, "chooser")))
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         return {"action": self.chooser(**_conversation(mission, seen, past, self.window)).action}
@@ -73,8 +73,7 @@ class CodeAgent(Agent):
 
     def __init__(self, prompts: str = "plain", *, history: int = EVERYTHING, max_steps: int | None = None) -> None:
         super().__init__(history, max_steps)
-        instructions = [load("appworld/coder"), *[load("appworld/advice")] * (prompts == "guided")]
-        self.coder = dspy.Predict(Write.with_instructions("\n\n".join(instructions)))
+        self.coder = dspy.Predict(Write.with_instructions(default_prompt(prompts, "coder")))
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         reply = self.coder(**_conversation(mission, seen, past, self.window))

@@ -1,4 +1,4 @@
-"""RobustCoT: BALROG's agent, with one call a step."""
+"""RobustCoT: the paper's baseline, with one call a step."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import dspy
 
 from ...envs.errors import BadInput
-from ...prompts import starting_prompt
+from ...prompts import default_prompt
 from ..records import Step
 from ..runtime.adapter import MarkerAdapter
 from .agent import Agent
@@ -32,7 +32,7 @@ class RobustCoT(Agent):
         if history == 0:
             raise BadInput("RobustCoT's history counts the present scene, so it must be 1 or more.")
         super().__init__(history, max_steps)
-        self.player = dspy.Predict(Play.with_instructions(starting_prompt("babyai", prompts, "player")))
+        self.player = dspy.Predict(Play.with_instructions(default_prompt(prompts, "player")))
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         turns = [{"scene": step.scene, "action": step.action} for step in past[max(len(past) - self.window + 1, 0) :]]

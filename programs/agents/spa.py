@@ -5,7 +5,7 @@ from typing import Any
 
 import dspy
 
-from ...prompts import starting_prompt
+from ...prompts import default_prompt
 from ..records import Step
 from ..runtime.adapter import Block, Sentence
 from .agent import Agent
@@ -37,8 +37,8 @@ class SPA(Agent):
 
     def __init__(self, prompts: str = "plain", *, history: int = 0, max_steps: int | None = None) -> None:
         super().__init__(history, max_steps)
-        self.descriptor = dspy.Predict(Describe.with_instructions(starting_prompt("babyai", prompts, "descriptor")))
-        self.actor = dspy.Predict(Act.with_instructions(starting_prompt("babyai", prompts, "actor")))
+        self.descriptor = dspy.Predict(Describe.with_instructions(default_prompt(prompts, "descriptor")))
+        self.actor = dspy.Predict(Act.with_instructions(default_prompt(prompts, "actor")))
 
     def decide(self, mission: str, seen: Step, past: Sequence[Step]) -> dict[str, Any]:
         summary = self.descriptor(mission=mission, scene=seen.scene).summary
@@ -47,7 +47,7 @@ class SPA(Agent):
             before = past[index - 1] if index else None
             return {
                 "mission": mission,
-                "carrying": step.carrying or "nothing",
+                "carrying": step.facts.get("carrying", "nothing"),
                 "previous_action": before.action if before else "none",
                 "current_plan": (before and before.plan) or "none",
                 "summary": step.summary,
@@ -66,7 +66,7 @@ class SPA(Agent):
         return {"summary": summary, "plan": plan, "action": reply.action, "parse_failed": not summary}
 
     def ideal_calls(self, mission: str, step: Step) -> dict[str, dict[str, str]]:
-        carrying = {"carrying": step.carrying} if step.carrying else {}
+        carrying = {"carrying": step.facts["carrying"]} if "carrying" in step.facts else {}
         return {
             "descriptor": {"mission": mission, "scene": step.scene, "summary": step.summary},
             "actor": {**carrying, "summary": step.summary, "plan": step.plan, "action": step.action},

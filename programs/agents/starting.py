@@ -8,10 +8,8 @@ from ...prompts import game_text, load, starting_prompt
 
 def prompt_for(game: TextEnv, style: str, module: str) -> str:
     """The game's own, or else a general one with the game's texts filled in."""
-    if own := game.prompts.get(module):
+    if own := game.prompts.get(module) or game_text(game.game, f"{style}/{module}"):
         return own
-    if game.game == "babyai":
-        return starting_prompt(game.game, style, module)
     listed = f"The actions are: {', '.join(game.actions)}." if game.actions else "An action is one short line of text."
     texts = {
         "about": game.about or game_text(game.game, "about") or "You play a game that is told in words.",
