@@ -1,7 +1,7 @@
 """Whatever lives outside this library: model servers, the embedded model, the journal and MLflow."""
 
 from . import quiet as quiet  # first, so that the libraries below are imported with their telemetry off
-from .datasets.loading import load_questions
+from .datasets import load_questions
 from .lm.models import connect
 from .tracking.track import track
 

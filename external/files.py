@@ -1,6 +1,7 @@
 """Files that people write, and the small JSON records of a run folder."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,9 +60,9 @@ def read_record(path: Path, version: int, *keys: str) -> dict[str, Any]:
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects of a JSONL file, or of a JSON list, each with its place for messages."""
+    """The objects of a JSONL file, or of one JSON document, each with its place for messages."""
     with opened(path, MAX_DATA_BYTES) as file:
-        listed = file.read(1000).lstrip().startswith("[")
+        listed = bool(re.match(r"\s*(\[|\{[ \t]*\n)", file.read(1000)))
         file.seek(0)
         for line, text in enumerate([file.read()] if listed else file, 1):
             place = path.name if listed else f"Line {line} of {path.name}"
@@ -72,7 +73,7 @@ def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 raise BadInput(f"{place} is not valid JSON ({where}): {error.msg}.") from None
             except ValueError as error:
                 raise BadInput(f"{place} cannot be read: {error}.") from None
-            for item, row in enumerate(content if listed else [content], 1):
+            for item, row in enumerate(content if isinstance(content, list) and listed else [content], 1):
                 if not isinstance(row, dict):
                     raise BadInput(f'{place} must hold JSON objects, such as {{"question": ...}}.')
                 if row:

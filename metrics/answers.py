@@ -43,7 +43,7 @@ def is_right(reply: str, gold: str, kind: str | None = None, options: Sequence[s
     if not text:
         return False
     if options:
-        return (chosen := _option(text, options)) is not None and chosen == _option(gold, options, text_first=True)
+        return (chosen := option_of(text, options)) is not None and chosen == option_of(gold, options, text_first=True)
     if kind != "text" and (value := as_number(gold)) is not None:
         found = _number(text, marked)
         return found is not None and abs(found - value) <= (0 if kind in ("integer", "gaia") else TOLERANCE)
@@ -128,7 +128,7 @@ def _same_spans(text: str, gold: str) -> bool:
     return sorted(word for word in _words(text) if word != "and") == sorted(w for w in _words(gold) if w != "and")
 
 
-def _option(text: str, options: Sequence[str], text_first: bool = False) -> int | None:
+def option_of(text: str, options: Sequence[str], text_first: bool = False) -> int | None:
     """An option's letter, its text, or both if they agree."""
     text = text if _words(text) in map(_words, options) else LEAD.sub("", text.strip())
     by_text = next((at for at, each in enumerate(options) if _plain(each).split() == _plain(text).split()), None)

@@ -14,7 +14,7 @@ from rapoa.experiments.cli.arc.job import ArcConfig
 from rapoa.experiments.cli.flags import parser
 from rapoa.experiments.config.settings import Config
 from rapoa.external import connect
-from rapoa.external.datasets import loading as data_sets
+from rapoa.external.datasets import hub
 from rapoa.external.lm.chat_server import completion
 from rapoa.external.training.lora import Training
 from rapoa.programs import Compression
@@ -110,7 +110,7 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
         Path(config.split()[1]).write_text(config)  # its first line is a comment with its name
     shutil.copy(ROOT / "docs" / "examples" / "guessing.py", ".")
     monkeypatch.syspath_prepend(".")
-    monkeypatch.setattr(data_sets, "_from_hub", lambda _, split: (rows[split], Path()))
+    monkeypatch.setattr(hub, "download", lambda _, __, split: (rows[split], Path()))
     stand_in = functools.partial(connect, None, server.url)
     monkeypatch.setattr("rapoa.experiments.jobs.run.connect", lambda model, api_base, **settings: stand_in(**settings))
     for words in runnable(page):

@@ -1,105 +1,59 @@
-"""Data sets of questions: from Hugging Face by name, or the user's own JSONL, JSON or CSV."""
+"""The one loader of data sets: a CSV, JSON, JSONL or Parquet file, or a name on Hugging Face."""
 
-import random
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import dspy
-
 from ...envs.errors import BadInput
-from ...envs.extras import require
-from ..files import read_rows
-from .questions import example_of
+from ...programs.runtime.stored import check_size
+from ..files import MAX_DATA_BYTES, read_rows
+from .hub import read_hub
+from .rows import MAX_ROWS, Rows
 from .spreadsheets import read_table
 
-MAX_QUESTIONS = 1_000_000
 Split = Literal["train", "test"]
-# The hub's id and configuration, the splits for training and for testing, and the scorer.
-HUB = {
-    "gsm8k": ("openai/gsm8k", "main", "train", "test", None),
-    "hotpotqa": ("hotpotqa/hotpot_qa", "fullwiki", "train", "validation", None),
-    "drop": ("ucinlp/drop", None, "train", "validation", "drop"),
-    "medqa": ("openlifescienceai/medqa", None, "train", "test", None),
-    "mmlu": ("cais/mmlu", "all", "dev", "test", None),
-    "aime25": ("math-ai/aime25", None, "test", "test", "integer"),
-    "gaia": ("gaia-benchmark/GAIA", "2023_all", "validation", "validation", "gaia"),
-}
-TRAINING_ROWS = {"aime25": 20, "gaia": 65}  # of the sets that have one split with answers
-MMLU_GROUPS = {
-    "math": "math|algebra|statistics",
-    "physics": "physics",
-    "bio": "biology|anatomy",
-    "chemistry": "chemistry",
-    "cs": "computer|machine_learning",
-    "other": "",
-}
+TABLES, WORKBOOKS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def is_file(name: str) -> bool:
-    return Path(name).expanduser().is_file()
+def is_file(source: str | Path) -> bool:
+    return Path(source).expanduser().is_file()
 
 
-def load_questions(name: str, split: Split = "test") -> list[dspy.Example]:
-    """A file is read whole. MMLU's groups can be combined, as in `mmlu_math_physics`."""
-    if is_file(name):
-        path = Path(name).expanduser()
-        rows = read_table(path) if path.suffix.lower() in (".csv", ".tsv") else read_rows(path)
-        return _examples(rows, path.stem, path.parent, None)
-    key, *groups = name.strip().lower().replace("hotpot_qa", "hotpotqa").split("_")
-    if key not in HUB or not set(groups) <= set(MMLU_GROUPS if key == "mmlu" else ()):
-        raise BadInput(
-            f"{name!r} is neither a file nor a data set. Those are: {', '.join(HUB)}, and mmlu with any of "
-            f"{', '.join(MMLU_GROUPS)}, as in mmlu_math_physics."
-        )
-    *_, training, testing, kind = HUB[key]
-    found, folder = _from_hub(key, training if split == "train" else testing)
-    rows = [row for row in found if not groups or _group(row["subject"]) in groups]
-    if key in TRAINING_ROWS:
-        rows = random.Random(42).sample(rows, len(rows)) if key == "gaia" else rows
-        rows = rows[: TRAINING_ROWS[key]] if split == "train" else rows[TRAINING_ROWS[key] :]
-    placed = ((f"Row {number} of {key}", row) for number, row in enumerate(rows, 1))
-    return _examples(placed, "_".join((key, *groups)), folder, kind, strict=False)
+def load_rows(source: str | Path, split: Split = "train", *, wanted: Collection[str] = ()) -> Rows:
+    """A list of dicts, from column to cell. A CSV file's cells are text; `typed_rows` converts them.
+
+    A file is read whole, whatever the `split`. `wanted` are columns that tell a CSV file's heading from a title.
+    """
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if path.is_dir() or not path.exists():  # a folder that happens to be called gsm8k does not hide the data set
+        if suffix in (*TABLES, *WORKBOOKS, ".json", ".jsonl", ".parquet"):
+            raise BadInput(f"There is no file {path}.")
+        return read_hub(str(source), split)
+    if suffix in WORKBOOKS:
+        raise BadInput(f"{path} is a workbook. Save its sheet as CSV in UTF-8.")
+    if suffix in TABLES:
+        return read_table(path, wanted)
+    rows = Rows(path.name, _parquet(path) if suffix == ".parquet" else read_rows(path), path.parent)
+    lists = [
+        cell for cell in rows[0].values() if isinstance(cell, list) and cell and all(type(e) is dict for e in cell)
+    ]
+    if suffix == ".json" and len(rows) == len(lists) == 1 and not rows.column(*wanted):  # as in {"data": [...]}
+        return Rows(path.name, ((f"Item {n} of {path.name}", row) for n, row in enumerate(lists[0], 1)), path.parent)
+    return rows
 
 
-def _from_hub(key: str, split: str) -> tuple[Any, Path]:
-    datasets, (source, configuration, *_) = require("datasets", "training"), HUB[key]
+def _parquet(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    check_size(path, MAX_DATA_BYTES)
     try:
-        if key == "gaia":  # its attachments are files beside the table
-            from huggingface_hub import snapshot_download
-
-            source = snapshot_download(source, repo_type="dataset", allow_patterns=["README.md", "2023/validation/*"])
-            return datasets.load_dataset(
-                "parquet", data_files=f"{source}/2023/validation/metadata.parquet", split="train"
-            ), Path(source)
-        return datasets.load_dataset(source, configuration, split=split), Path()
-    except Exception as error:  # the hub client raises its own, its HTTP library's and the system's errors
-        gated = " It is gated: accept its terms on the hub, and set HF_TOKEN." * (key == "gaia")
-        raise BadInput(
-            f"{HUB[key][0]} cannot be loaded from Hugging Face ({type(error).__name__}).{gated} "
-            "A JSONL or CSV file can be given instead."
-        ) from None
-
-
-def _group(subject: str) -> str:
-    return next(group for group, pattern in MMLU_GROUPS.items() if re.search(pattern, subject))
-
-
-def _examples(
-    rows: Iterable[tuple[str, Mapping[str, Any]]], name: str, folder: Path, kind: str | None, strict: bool = True
-) -> list[dspy.Example]:
-    """A public set's few rows without an answer are left out. In a user's file, one is an error."""
-    examples, faults = [], []
-    for number, (place, row) in enumerate(rows, 1):
-        if number > MAX_QUESTIONS:
-            raise BadInput(f"{name} has more than {MAX_QUESTIONS:,} questions, which is the most.")
-        try:
-            examples.append(example_of(row, name, folder, kind))
-        except (ValueError, TypeError, AttributeError) as error:
-            faults.append(f"{place} cannot be used: {error}.")
-            if strict or len(faults) > 10 + number / 100:
-                raise BadInput(faults[0]) from None
-    if not examples:
-        raise BadInput(faults[0] if faults else f"{name} holds no questions.")
-    return examples
+        with pyarrow.parquet.ParquetFile(path) as file:
+            size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+            if file.metadata.num_rows > MAX_ROWS or size > MAX_DATA_BYTES:
+                raise BadInput(f"{path} holds more than {MAX_ROWS:,} rows or {MAX_DATA_BYTES:,} bytes, the most.")
+            for number, row in enumerate((row for batch in file.iter_batches() for row in batch.to_pylist()), 1):
+                yield f"Row {number} of {path.name}", row
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{path} cannot be read as Parquet: {error}") from None

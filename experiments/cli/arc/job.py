@@ -9,7 +9,7 @@ import dspy
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from ....envs.errors import BadInput
-from ....external.datasets.loading import is_file, load_questions
+from ....external.datasets import is_file, load_questions
 from ....optimizers.arc.settings import ArcSettings
 from ....optimizers.core.settings import checked
 from ....programs.runtime import encoders
