@@ -150,7 +150,7 @@ def _fit(
         max_length=None,
         save_steps=training.checkpoint_steps,
         save_total_limit=2,
-        bf16="bfloat16" in str(model.dtype) if cuda else torch.cpu._is_avx512_bf16_supported(),
+        bf16="bfloat16" in str(model.dtype) if cuda else torch.cpu.get_capabilities().get("avx512_bf16", False),
         use_cpu=not cuda,
         activation_checkpointing=cuda,
         seed=training.seed,

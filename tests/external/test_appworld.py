@@ -2,13 +2,17 @@
 
 import json
 import os
+import signal
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from rapoa.envs import check_env, make
+from rapoa.external.bridges import appworld
 from rapoa.external.bridges.appworld import install, server
 from rapoa.external.lm.chat_server import completion
+from rapoa.external.processes import Workers
 
 SOLUTION = [
     'print(apis.api_docs.show_api_doc(app_name="simple_note", api_name="create_note"))',
@@ -87,3 +91,50 @@ def test_the_models_code_gets_no_key_no_network_and_no_other_files(root, serve):
             code: subprocess.run([*sandbox, "-c", code], capture_output=True).returncode for code in attempts
         } == attempts
     assert "APPWORLD_ROOT" in own and "hunter2" not in own
+
+
+@pytest.mark.slow
+def test_a_killed_server_is_replaced_and_the_episode_goes_on_where_it_was(root):
+    with make("appworld/train") as env:
+        env.reset(seed=0)
+        env.step(SOLUTION[1])
+        os.killpg(env._server.pid, signal.SIGKILL)
+        assert "note_id" in env.step(SOLUTION[2])[0]["text"]  # it needs the token, from before the kill
+        assert env.step(SOLUTION[3])[1:3] == (1, True)
+
+
+class Fragile:
+    """Stands in for a server that one snippet always kills, or that never starts."""
+
+    broken = False
+
+    def __init__(self):
+        self.alive, self.ran = True, []
+        self.about = {"supervisor": defaultdict(str), "instruction": "Go."}
+
+    def begin(self, task):
+        self.ask("initialize")
+
+    def ask(self, route, code=""):
+        if code == "crash" or self.broken:
+            self.alive = False
+            raise server.ServerFailed(route)
+        self.ran += code.split()
+        return " ".join(self.ran) if route == "execute" else False
+
+    def end(self):
+        return False
+
+
+def test_code_that_kills_every_server_fails_as_a_step_but_a_broken_server_is_no_score(tmp_path, monkeypatch):
+    (tmp_path / "data/datasets").mkdir(parents=True)
+    (tmp_path / "data/datasets/train.txt").write_text("note_1")
+    monkeypatch.setenv("APPWORLD_ROOT", str(tmp_path))
+    monkeypatch.setattr(appworld, "python", lambda: tmp_path)
+    monkeypatch.setattr(appworld, "_servers", lambda _: Workers(Fragile))
+    with make("appworld/train") as env:
+        env.reset(seed=0)
+        assert [env.step(code)[0]["text"] for code in ("a", "crash", "b")] == ["a", appworld.CRASHED, "a b"]
+        monkeypatch.setattr(Fragile, "broken", True)
+        with pytest.raises(server.ServerFailed):
+            env.step("c")

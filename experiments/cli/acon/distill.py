@@ -51,7 +51,7 @@ def distill(flags: dict[str, Any]) -> Result:
         error.add_note("The same command goes on from the last checkpoint.")
         raise
     finally:
-        group.end(status, {})
+        group.end(status)
     first, *_, last = result["held_out_loss"]
     summary = f"Trained on {result['rows']} rows. "
     summary += f"On {result['held_out_rows']} others the loss went from {first:.3f} to {last:.3f}."

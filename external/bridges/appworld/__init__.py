@@ -2,6 +2,8 @@
 
 import functools
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,10 @@ from ....envs import Observation, TextEnv
 from ....envs.errors import BadInput
 from ...processes import Workers
 from .install import SETUP, home, python, root
-from .server import Server
+from .server import Server, ServerFailed
 
 OUTPUT_CHARS = 20_000  # of what one snippet prints; a runaway loop must not fill the model's context
+CRASHED = "Execution failed. The code ended the Python process. Everything is as it was before it ran."
 
 
 class AppWorld(TextEnv):
@@ -42,8 +45,8 @@ class AppWorld(TextEnv):
         self._mission = ""
         if options:  # there is no random play, and no solver
             return self._seen(""), {}
-        self._server = _servers(root()).take()
-        task = self._server.begin(self.ids[seed])
+        self._task, self._played = self.ids[seed], []
+        task = self._twice(lambda server: server.about)
         boss = task["supervisor"]
         self._mission = (
             f"Your supervisor is {boss['first_name']} {boss['last_name']} ({boss['email']}, {boss['phone_number']}).\n"
@@ -52,18 +55,23 @@ class AppWorld(TextEnv):
         return self._seen(""), {}
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        assert self._server
-        printed = self._server.ask("execute", code=action if self.accepts(action) else self.default_action)
+        code = action if self.accepts(action) else self.default_action
+        try:
+            printed = self._twice(lambda server: server.ask("execute", code=code))
+            self._played.append(code)
+        except ServerFailed:
+            # If a server does work without this code, the code is at fault, and would be again at every resume.
+            self._restored()
+            printed = CRASHED
         if len(printed) > OUTPUT_CHARS:
             printed = f"{printed[:OUTPUT_CHARS]}\n[{len(printed) - OUTPUT_CHARS:,} more characters]"
-        stopped = bool(self._server.ask("task_completed"))  # which it also is if the agent gives up
+        stopped = bool(self._twice(lambda server: server.ask("task_completed")))  # also if the agent gives up
         reward, info = self.finish() if stopped else (0.0, {})
         return self._seen(printed), reward, stopped, False, info
 
     def finish(self) -> tuple[float, dict[str, Any]]:
-        assert self._server
         keep = root() / "experiments" / "outputs" / str(self._experiment) if self._experiment else None
-        verdict = self._server.evaluate(keep)
+        verdict = self._twice(lambda server: server.evaluate(keep))
         failed = "; ".join(" ".join(failure["requirement"].split()) for failure in verdict["failures"])
         return float(verdict["success"]), {"won": verdict["success"], "report": failed and f"Not met: {failed}"}
 
@@ -71,6 +79,22 @@ class AppWorld(TextEnv):
         server, self._server = self._server, None
         if server and server.end():
             _servers(root()).give_back(server)
+
+    def _twice[T](self, request: Callable[[Server], T]) -> T:
+        """A server that was killed is replaced, once."""
+        with suppress(ServerFailed):
+            return request(self._restored())
+        return request(self._restored())
+
+    def _restored(self) -> Server:
+        """A living server, in the state that the episode's code has led to."""
+        if not (self._server and self._server.alive):
+            self.close()
+            self._server = _servers(root()).take()
+            self._server.begin(self._task)
+            for code in self._played:
+                self._server.ask("execute", code=code)
+        return self._server
 
     def _seen(self, text: str) -> Observation:
         return Observation(mission=self._mission, text=text)

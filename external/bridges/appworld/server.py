@@ -38,6 +38,10 @@ uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(sys.argv[1]))])
 """
 
 
+class ServerFailed(RuntimeError):
+    """It has died or gave no answer, and is stopped."""
+
+
 class Server(Child):
     def __init__(self, root: Path) -> None:
         self._data, self._task = root / "data", None
@@ -64,12 +68,11 @@ class Server(Child):
         # The long wait is for the start, when many servers share the cores.
         self._http = urllib3.HTTPConnectionPool(HOST, port, retries=False, timeout=900, headers={"X-Secret": secret})
 
-    def begin(self, task: str) -> dict[str, Any]:
+    def begin(self, task: str) -> None:
         self._task, staged = task, self._root / "data" / "tasks" / task
         shutil.copytree(self._data / "tasks" / task, staged)
-        about = self.ask("initialize", experiment_name=EXPERIMENT, timeout_seconds=SNIPPET_SECONDS)
+        self.about: dict[str, Any] = self.ask("initialize", experiment_name=EXPERIMENT, timeout_seconds=SNIPPET_SECONDS)
         shutil.rmtree(staged / "ground_truth")
-        return about
 
     def evaluate(self, keep: Path | None) -> dict[str, Any]:
         part = Path("tasks", str(self._task))
@@ -85,26 +88,28 @@ class Server(Child):
 
     def end(self) -> bool:
         """Whether it can serve another task."""
-        if self.alive:
-            try:
-                self.ask("close")
-            except RuntimeError:
-                return False
-            shutil.rmtree(self._root / "data" / "tasks" / str(self._task))
-            shutil.rmtree(self._root / "experiments" / "outputs", ignore_errors=True)
-        return self.alive
+        try:
+            self.ask("close")
+        except ServerFailed:
+            return False
+        shutil.rmtree(self._root / "data" / "tasks" / str(self._task))
+        shutil.rmtree(self._root / "experiments" / "outputs", ignore_errors=True)
+        return True
 
     def ask(self, route: str, **fields: Any) -> Any:
+        cause = "it had ended"
         try:
-            answer = self._http.request("POST", f"/{route}", json={"task_id": self._task, **fields})
-            if answer.status == 200:
-                return answer.json()["output"]
-            cause = f"status {answer.status}"
+            if self.alive:  # otherwise its port may be another program's by now
+                answer = self._http.request("POST", f"/{route}", json={"task_id": self._task, **fields})
+                if answer.status == 200:
+                    return answer.json()["output"]
+                cause = f"status {answer.status}"
         except urllib3.exceptions.HTTPError as error:
             cause = type(error).__name__
-        said = (self._root / "log").read_text(errors="replace").strip()[-300:]
+        log = self._root / "log"  # which is gone if it was stopped before
+        said = log.read_text(errors="replace").strip()[-300:] if log.exists() else ""
         self.stop()
-        raise RuntimeError(f"AppWorld's server failed at {route} of {self._task} ({cause}). {said}")
+        raise ServerFailed(f"AppWorld's server failed at {route} of {self._task} ({cause}). {said}")
 
     def stop(self, grace: float = 0) -> None:
         super().stop(grace)
