@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from uv import find_uv_bin
 
@@ -50,9 +50,6 @@ class Child(subprocess.Popen[str]):
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
             self.wait()
-
-
-C = TypeVar("C", bound=Child)
 
 
 class Workers[C: Child]:

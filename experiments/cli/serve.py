@@ -3,16 +3,18 @@
 import os
 import shlex
 import signal
-import threading
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import uvicorn
 
 from ...envs.errors import BadInput
 from ...external import connect
 from ...external.lm import vllm
 from ...external.lm.adapters import base_of
-from ...external.lm.chat_server import HOST, Answer, ChatServer, engine_answer, refusal
+from ...external.lm.chat_server import HOST, application
 from ...external.lm.embedded import DEFAULT_MODEL
 from ...programs import Outage
 from ..config.sources import load_dotenv
@@ -38,14 +40,12 @@ def _embedded(flags: dict[str, Any], port: int, key: str | None) -> None:
     else:
         model = flags.get("model", DEFAULT_MODEL)
         engines = {model: connect(f"embedded/{model}").engine}
-
-    def answer(body: dict[str, Any]) -> Answer:
-        engine = engines.get(str(body.get("model"))) if adapters else next(iter(engines.values()))
-        return engine_answer(engine, body) if engine else refusal(404, f"The models are: {', '.join(engines)}.")
-
-    with ChatServer(answer, list(engines), port, key):
+    # Requests that come before the server runs wait in the socket's queue.
+    with socket.create_server((HOST, port), backlog=1024) as listener:
         _announce(next(iter(engines)), port)
-        threading.Event().wait()
+        served = application(engines, key, any_name=not adapters)
+        config = uvicorn.Config(served, log_level="error", lifespan="off", timeout_graceful_shutdown=1)
+        uvicorn.Server(config).run([listener])
 
 
 def _adapters(flags: dict[str, Any]) -> tuple[str | None, dict[str, Path]]:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from dspy.adapters.base import Prompt, prompt_to_openai_messages
 from ...envs.errors import BadInput
 from ...envs.extras import require
 from ...programs.runtime.stored import loading
+from .streaming import replayed
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 BATCH_TOKENS = 16_000  # of prompts and replies
@@ -68,7 +69,7 @@ def chat_text(tokenizer: Any, messages: Any, prompting: bool) -> str:
 
 
 @dataclass(eq=False)
-class Job:
+class Generation:
     adapter: str
     tokens: list[int]
     room: int  # for the reply
@@ -76,7 +77,7 @@ class Job:
     seed: int | None
     made: list[int] | None = None
 
-    def suits(self, other: Job) -> bool:
+    def suits(self, other: Generation) -> bool:
         """A sampled reply depends on its seed only if it is alone, and padding costs as much as tokens do."""
         alike = (self.adapter, self.room) == (other.adapter, other.room) and not (self.temperature or other.temperature)
         return alike and 1 / PADDING < len(self.tokens) / len(other.tokens) < PADDING
@@ -87,9 +88,9 @@ class Base:
         (self.model, self.tokenizer), self.lock = load_base(name), threading.Lock()
         self.reading = threading.Lock()  # the tokenizer serves one thread at a time
         self._loaded: set[str] = set()
-        self._waiting: list[Job] = []
+        self._waiting: list[Generation] = []
 
-    def generate(self, job: Job) -> list[int]:
+    def generate(self, job: Generation) -> list[int]:
         """Whoever gets the model also answers the waiting jobs that suit its own."""
         self._waiting.append(job)
         with self.lock:
@@ -102,7 +103,7 @@ class Base:
                     self._waiting.remove(each)
         return job.made or []
 
-    def _answer(self, jobs: Sequence[Job]) -> None:
+    def _answer(self, jobs: Sequence[Generation]) -> None:
         torch, first, width = require("torch", "training"), jobs[0], max(len(job.tokens) for job in jobs)
         # Padded with a token that it has anyway, a prompt meets no other repetition penalty than alone.
         ids = torch.tensor([job.tokens[:1] * (width - len(job.tokens)) + job.tokens for job in jobs])
@@ -144,9 +145,15 @@ class Adapted:
             raise BadInput(f"{folder} has no {WEIGHTS}. Weights in other formats are not read.")
         with (folder / WEIGHTS).open("rb") as file:  # an adapter that is trained again must not reuse old replies
             self.identity = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        self._base = _base(base_of(folder))
+        self._folder, self._base = folder.resolve(), _base(base_of(folder))
         self._base.add(self.identity, folder)
         self.context = self._base.model.config.max_position_embeddings
+
+    def __reduce__(self) -> Any:
+        return Adapted, (self._folder,)
+
+    def stream(self, request: lm15.Request) -> Iterator[Any]:
+        return replayed(self.complete(request))
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         base, asked = self._base, request.config
@@ -155,7 +162,7 @@ class Adapted:
             tokens = base.tokenizer(chat_text(base.tokenizer, messages, True), add_special_tokens=False).input_ids
         if (room := min(self.context - (read := len(tokens)), asked.max_tokens or self.context)) < 1:
             raise lm15.ContextLengthError(f"The prompt has {read} tokens, of {self.context}.")
-        made = base.generate(Job(self.identity, tokens, room, asked.temperature, asked.seed))
+        made = base.generate(Generation(self.identity, tokens, room, asked.temperature, asked.seed))
         with base.reading:
             reply = lm15.Message.assistant(base.tokenizer.decode(made, skip_special_tokens=True))
         return lm15.Response(

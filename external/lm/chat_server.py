@@ -1,13 +1,22 @@
-"""An OpenAI-compatible server on loopback, around any function that answers a request's body."""
+"""An OpenAI-compatible server on loopback, around DSPy engines."""
 
 import hmac
 import json
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple, Self
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from dspy import lm15
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from ...programs.runtime.context import Form, using
+from .server import OWNER
 
 HOST = "127.0.0.1"
 MAX_BYTES = 20_000_000  # of a request
@@ -31,89 +40,61 @@ def refusal(status: int, message: object, code: str | None = None) -> Answer:
     return Answer(status, {"error": {"message": str(message), "code": code}})
 
 
-def engine_answer(engine: Any, body: dict[str, Any]) -> Answer:
-    """Let a DSPy engine answer."""
+def application(engines: Mapping[str, Any], key: str | None = None, any_name: bool = False) -> Starlette:
+    """Serves each engine as a model of its name. With `any_name`, the first also answers for names that none has."""
+
+    def denied(request: Request) -> Answer | None:
+        given = request.headers.get("Authorization", "").encode()
+        wrong = key and not hmac.compare_digest(given, f"Bearer {key}".encode())
+        return refusal(401, "The key is wrong.") if wrong else None
+
+    async def models(request: Request) -> Response:
+        listed = [
+            {"id": name, "object": "model", "owned_by": OWNER, "max_model_len": engine.context}
+            for name, engine in engines.items()
+        ]
+        return _response(denied(request) or Answer(200, {"object": "list", "data": listed}))
+
+    async def chat(request: Request) -> Response:
+        if answer := denied(request):
+            return _response(answer)
+        try:
+            body = dict(await request.json())
+        except ValueError, TypeError, RecursionError:
+            return _response(refusal(400, "The request is not a JSON object."))
+        if not (engine := engines.get(str(body.get("model")), next(iter(engines.values())) if any_name else None)):
+            return _response(refusal(404, f"The models are: {', '.join(engines)}."))
+        streamed, _ = body.pop("stream", False), body.pop("stream_options", None)
+        return _response(await run_in_threadpool(_answer, engine, body), streamed)
+
+    routes = [Route("/v1/models", models), Route("/v1/chat/completions", chat, methods=["POST"])]
+    return Starlette(routes=routes, max_body_size=MAX_BYTES)
+
+
+def _answer(engine: Any, body: dict[str, Any]) -> Answer:
     try:
-        response = engine.complete(lm15.request_from_openai_chat(body))
+        form = Form(**given) if (given := body.pop("reply_form", None)) else None
+        extras = {name: body.pop(name) for name in ("chat_template_kwargs", "enable_thinking") if name in body}
+        request = lm15.request_from_openai_chat(body)
+        config = replace(request.config, extensions={**(request.config.extensions or {}), **extras} or None)
+        with using(form=form):
+            response = engine.complete(replace(request, config=config))
     except lm15.ContextLengthError as error:
         return refusal(400, error.message, "context_length_exceeded")
     except lm15.TransportError as error:
         return refusal(503, error.message)
     except (lm15.InvalidRequestError, lm15.UnsupportedFeatureError, ValueError, TypeError) as error:
         return refusal(400, error)
-    return completion(
-        response.text, response.finish_reason, (response.usage.input_tokens, response.usage.output_tokens)
-    )
+    answer = completion(response.text, response.finish_reason, (response.usage.input_tokens, response.usage.output_tokens))
+    answer.body.update(id=uuid.uuid4().hex, created=int(time.time()), model=request.model)
+    return answer
 
 
-class ChatServer(ThreadingHTTPServer):
-    """Serves until its `with` block ends. `answer` may return None to drop the connection."""
-
-    request_queue_size = 1024
-
-    def __init__(
-        self,
-        answer: Callable[[dict[str, Any]], Answer | None],
-        models: Sequence[str],
-        port: int = 0,
-        key: str | None = None,
-    ) -> None:
-        super().__init__((HOST, port), _Handler)
-        self.answer, self.models, self.key, self.stopped = answer, models, key, False
-        self.url = f"http://{HOST}:{self.server_port}/v1"
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.stopped = True
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: Any
-
-    def handle(self) -> None:
-        try:
-            super().handle()
-        except ConnectionError:  # the client has gone, and needs no answer
-            self.close_connection = True
-
-    def do_GET(self) -> None:
-        models = [{"id": name, "object": "model"} for name in self.server.models]
-        self._send(self._refusal("/v1/models") or Answer(200, {"object": "list", "data": models}))
-
-    def do_POST(self) -> None:
-        length = self.headers.get("Content-Length", "")
-        if not length.isdecimal() or int(length) > MAX_BYTES:
-            self.close_connection = True
-            return self._send(refusal(413, f"A request needs a Content-Length of at most {MAX_BYTES:,}."))
-        try:
-            body = dict(json.loads(self.rfile.read(int(length))))
-        except ValueError, TypeError, RecursionError:
-            return self._send(refusal(400, "The request is not a JSON object."))
-        self._send(None if self.server.stopped else self._refusal("/v1/chat/completions") or self.server.answer(body))
-
-    def _refusal(self, path: str) -> Answer | None:
-        given = self.headers.get("Authorization", "").encode()
-        if self.server.key and not hmac.compare_digest(given, f"Bearer {self.server.key}".encode()):
-            return refusal(401, "The key is wrong.")
-        return None if self.path == path else refusal(404, "No such path.")
-
-    def _send(self, answer: Answer | None) -> None:
-        if answer is None:
-            self.close_connection = True
-            return
-        data = json.dumps(answer.body).encode()
-        self.send_response(answer.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **answer.headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+def _response(answer: Answer, streamed: bool = False) -> Response:
+    """A streamed reply comes in one piece."""
+    if not (streamed and answer.status == 200):
+        return JSONResponse(answer.body, answer.status, answer.headers)
+    (choice,) = answer.body["choices"]
+    choice["delta"] = choice.pop("message")
+    chunk = json.dumps(answer.body | {"object": "chat.completion.chunk"})
+    return Response(f"data: {chunk}\n\ndata: [DONE]\n\n", media_type="text/event-stream")

@@ -1,34 +1,42 @@
 """`connect`: one way to reach a server, a hosted provider or the embedded model."""
 
 import difflib
-import functools
 import logging
-import os
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import dspy
+import tenacity
 from dspy import lm15
-from dspy.utils.exceptions import is_retryable_lm_error
+from dspy.clients.engines.base import validate_request
+from dspy.clients.requests import build_request
+from dspy.utils.exceptions import LMUnsupportedFeatureError
 
+from ...envs.errors import BadInput
 from ...programs import Outage, SetupError
 from ...programs.runtime.calls import Managed
 from ...programs.runtime.context import current
-from ...programs.runtime.failures import stop_for
+from ...programs.runtime.refusals import CROWDED, brief, is_passing, whole
+from ...programs.runtime.secrets import redacted, secrets_in
+from ...programs.runtime.terms import LIMITS
 from .adapters import Adapted, is_adapter
-from .convert import prepare
-from .embedded import DEFAULT_MODEL, Embedded
+from .embedded import DEFAULT_MODEL, embedded
+from .hosted import hosted_settings, is_hosted
 from .pool import Pool
 from .server import Server
 
 log = logging.getLogger("rapoa")
 
 LONGEST_WAIT = 30.0  # seconds between two attempts, whatever a server asks for
-_load = functools.cache(Embedded)
+# DSPy translates or refuses these, knowing only OpenAI's server. Ours get them as they were written.
+VERBATIM = ("chat_template_kwargs", "enable_thinking", "reasoning", "reasoning_format", "thinking")
+_backoff = tenacity.wait_exponential(multiplier=0.5, max=8)
+_one_at_a_time = threading.Lock()
 
 
 class Model(Managed, dspy.LM):
@@ -38,27 +46,49 @@ class Model(Managed, dspy.LM):
     _quiet_until = 0.0
 
     def _send(self, prompt: Any, options: dict[str, Any]) -> Any:
-        deadline, pause = None, 0.5
-        while True:
-            try:
-                return super()._send(prompt, options)
-            except dspy.LMError as error:
-                if not is_retryable_lm_error(error):
+        faults: list[tuple[float, dspy.LMError]] = []
+
+        def left(state: tenacity.RetryCallState) -> float:
+            """Of our patience, which begins with the first fault: a reply may have been awaited for longer."""
+            return self.patience - max(state.idle_for, time.monotonic() - faults[0][0])
+
+        def wait(state: tenacity.RetryCallState) -> float:
+            return min(max(faults[-1][1].retry_after or 0, _backoff(state)), LONGEST_WAIT, left(state))
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            if (now := time.monotonic()) >= Model._quiet_until:  # once for all the workers and roles
+                Model._quiet_until = now + max(pause := state.upcoming_sleep, 5)
+                log.warning("%s Trying again in %.1f s, for up to %.0f s.", said(), pause, self.patience)
+
+        def said() -> str:
+            return brief(faults[-1][1], self)
+
+        def attempt() -> Any:
+            # Requests that overfilled a shared cache together would do so again together.
+            with _one_at_a_time if faults and CROWDED.search(faults[-1][1].message) else nullcontext():
+                try:
+                    reply = super(Model, self)._send(prompt, dict(options))
+                    return whole(reply) if isinstance(reply, lm15.Response) else reply
+                except dspy.LMError as error:
+                    faults.append((time.monotonic(), error))
                     raise
-                now = monotonic()
-                deadline, reason = deadline or now + self.patience, stop_for(error, self.kwargs.get("api_key"))
-                if now >= deadline:
-                    raise Outage(f"{reason} Gave up after {self.patience:g} s.") from None
-                wait = min(max(error.retry_after or 0, pause), LONGEST_WAIT, deadline - now)
-            if now >= Model._quiet_until:  # one announcement for all the workers and roles
-                Model._quiet_until = now + max(wait, 5)
-                log.warning("%s Trying again in %.1f s, for up to %.0f s more.", reason, wait, deadline - now)
-            _pause(wait)
-            pause = min(2 * pause, 8)
+
+        retrying = tenacity.Retrying(
+            _pause, lambda state: left(state) <= 0, wait, tenacity.retry_if_exception(is_passing), before_sleep=announce
+        )
+        try:
+            return retrying(attempt)
+        except tenacity.RetryError:
+            raise Outage(f"{said()} Gave up after {self.patience:g} s.") from None
 
     def dump_state(self) -> Any:
-        """Nothing: a saved program names no server and holds no key."""
+        """Nothing: a program's saved state names no server and holds no key."""
         return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a program that is saved whole: no key, and none of the prompts that were asked."""
+        settings = {name: value for name, value in self.kwargs.items() if not any(secrets_in({name: value}))}
+        return super().__getstate__() | {"kwargs": settings, "history": []}
 
     def __deepcopy__(self, memo: Any) -> dspy.BaseLM:
         return self.copy()
@@ -95,19 +125,42 @@ def connect(
     if api_base:
         if isinstance(api_base, str):
             api_base = Path(api_base) if Path(api_base).is_file() else [api_base]
-        key = api_key or os.environ.get("RAPOA_API_KEY")
-        engine = Pool(api_base, functools.partial(Server, api_key=key, timeout=timeout))
+        headers = (settings.pop("headers", None) or {}) | (settings.pop("extra_headers", None) or {})
+        engine = Pool(api_base, timeout, api_key=api_key, headers=headers)
         model = _agreed_id(engine.servers, model)
     elif model and is_adapter(model):
         engine = Adapted(Path(model).expanduser())
-    elif model and _is_hosted(model, api_key):
+    elif model and is_hosted(model):
         engine = "litellm"
-        settings |= {"timeout": timeout} | ({"api_key": api_key} if api_key else {})
+        settings = hosted_settings(model, settings | {"timeout": timeout} | ({"api_key": api_key} if api_key else {}))
     else:
         model = (model or DEFAULT_MODEL).removeprefix("embedded/")
-        engine = _load(prepare(model))
-    lm = Model(model, model_type="chat", engine=engine, cache=False, num_retries=0, **settings)
+        engine = embedded(model)
+        engine.start()
+    # DSPy sends a `reasoning` that holds only an effort under the name that more servers know.
+    names = [name for name in VERBATIM if name in settings and not _only_effort(settings[name])]
+    if engine != "litellm" and (verbatim := {name: settings.pop(name) for name in names}):
+        settings["extra_body"] = verbatim | settings.get("extra_body", {})
+    try:
+        lm = _model(model, engine, settings)
+    except (TypeError, ValueError, LMUnsupportedFeatureError) as error:
+        raise BadInput(f"The settings for {model} cannot be sent: {redacted(str(error), settings)}") from None
     lm.patience = patience
+    return lm
+
+
+def _only_effort(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"effort"}
+
+
+def _model(model: str, engine: Any, settings: dict[str, Any]) -> Model:
+    """DSPy would refuse some limits and temperatures by the model's name. The model itself is the better judge."""
+    later = {name: settings.pop(name) for name in ("temperature", *LIMITS) if name in settings}
+    lm = Model(model, model_type="chat", engine=engine, cache=False, num_retries=0, **settings)
+    if "max_tokens" in later and "max_tokens" not in lm.kwargs:
+        later["max_completion_tokens"] = later.pop("max_tokens")
+    lm.kwargs |= later
+    validate_request(build_request(lm, "Can these settings be sent?"))
     return lm
 
 
@@ -135,20 +188,3 @@ def _served_id(server: Server, model: str | None) -> str:
     nearest = difflib.get_close_matches(model or "", served, n=10, cutoff=0)
     problem = f"does not serve {model!r}" if model else "needs a model id (--model)"
     raise SetupError(f"{server.url} {problem}. It lists: {', '.join(nearest) or 'nothing'}.")
-
-
-def _is_hosted(model: str, api_key: str | None) -> bool:
-    provider = model.partition("/")[0]
-    if model == DEFAULT_MODEL or provider in (model, "embedded") or Path(model).expanduser().is_dir():
-        return False
-    import litellm
-
-    if provider not in litellm.provider_list:
-        return False
-    litellm.suppress_debug_info = True
-    if not api_key and (missing := litellm.validate_environment(model)["missing_keys"]):
-        raise SetupError(
-            f"{model} is a hosted model and needs {' and '.join(missing)}; set that in the environment. "
-            "If your own server has it, give its address (--api-base)."
-        )
-    return True

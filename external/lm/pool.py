@@ -1,11 +1,13 @@
 """Several servers with the same model, used as one."""
 
+import functools
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from dspy import lm15
 
@@ -25,8 +27,9 @@ class Pool:
     The addresses are a list, or a file with one on each line that is read again whenever it changes.
     """
 
-    def __init__(self, addresses: Sequence[str] | Path, open_server: Callable[[str], Server]) -> None:
-        self._open, self._lock = open_server, threading.Lock()
+    def __init__(self, addresses: Sequence[str] | Path, timeout: float, **credentials: Any) -> None:
+        self._open, self._lock = functools.partial(Server, timeout=timeout, **credentials), threading.Lock()
+        self._timeout = timeout
         self._load: Counter[Server] = Counter()
         self._resting: dict[Server, float] = {}
         self._file, self._stamp = None, None
@@ -38,13 +41,28 @@ class Pool:
             self._use(addresses)
             self.identity = " ".join(sorted(server.url for server in self.servers))
 
+    def __reduce__(self) -> Any:
+        """A saved program holds no key: it takes the one in the environment where it is loaded."""
+        return Pool, ([server.url for server in self.servers], self._timeout)
+
+    @property
+    def context(self) -> int | None:
+        """Of the embedded model, if that is what is served."""
+        return self.servers[0].ours().get("max_model_len")
+
     def complete(self, request: lm15.Request) -> lm15.Response:
+        return self._ask(Server.complete, request)
+
+    def stream(self, request: lm15.Request) -> Iterator[Any]:
+        return self._ask(Server.stream, request)
+
+    def _ask[T](self, how: Callable[[Server, lm15.Request], T], request: lm15.Request) -> T:
         """One attempt on each server at most. The LM does the waiting when all have failed."""
         scope, tried = current().scope, set()
         while True:
             server = self._choose(scope.name if scope else str(request.system), tried)
             try:
-                return server.complete(request)
+                return how(server, request)
             except (lm15.TransportError, lm15.ServerError, lm15.RateLimitError) as error:
                 self._resting[server] = monotonic() + min(error.retry_after or REST, 60)
                 tried.add(server)

@@ -1,48 +1,92 @@
-"""Tells what a server's answer means: the model's reply, a passing fault, an overflow or a set-up error."""
+"""Reads a server's answer: the model's reply, or an error whose class says whether waiting may help."""
 
 import json
-import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dspy import lm15
 
-OVERFLOW = re.compile(
-    r"maximum context length|context_length_exceeded|max_tokens must be at least 1|exceed_context_size_error"
-    r"|context size has been exceeded|trying to keep the first \d+ tokens|greater than the context length"
-    r"|exceeds the (available )?context|max_tokens.{0,60}(too large|cannot be greater)",
-    re.IGNORECASE,
-)
+from .streaming import words
+
+FIXES = {401: "Check the key (RAPOA_API_KEY).", 404: "Check the model id, and that the address ends in /v1."}
 
 
 def read_reply(status: int, headers: Mapping[str, str], body: str, *, model: str, url: str) -> lm15.Response:
-    """The reply, or an error whose class says whether to wait, to shorten the prompt or to give up."""
+    data = _parsed(body)
+    error: Any = data.get("error") or _choice(data).get("error")
+    if status == 200 and not error:
+        return _reply(data, model, f"{url} answered without a reply: {body[:300]}")
+
+    details = error if isinstance(error, dict) else {}
+    upstream = (details.get("metadata") or {}).get("raw") or ""  # what a gateway's provider said
+    message = f"{url} answered {status}: {f'{details.get("message") or error or body} {upstream}'.strip()[:700]}"
+    if status == 200 and details:  # a gateway that reports its provider's failure inside a success
+        refused = details.get("type") == "invalid_request_error" or details.get("code") == "content_filter"
+        status = int(details["code"]) if str(details.get("code")).isdecimal() else 400 if refused else 500
+    elif status == 200 and "endpoint" not in str(error).lower() and "context" not in str(error).lower():
+        status = 500  # LM Studio reports a wrong path or an overflow so; anything else may pass
+    facts: dict[str, Any] = {"status": status, "provider_code": f"{details.get('code')} {details.get('type')}"}
+    if status == 429 and "insufficient_quota" not in body:
+        raise lm15.RateLimitError(message, retry_after=_retry_after(headers, details), **facts)
+    if status == 408 or status >= 500:
+        raise lm15.ServerError(message, retry_after=_retry_after(headers, details), **facts)
+    fix = FIXES.get(404 if status == 200 and "endpoint" in body else 401 if status == 403 else status, "")
+    raise lm15.InvalidRequestError(f"{message} {fix}".strip(), **facts)
+
+
+def read_stream(lines: Iterable[str], *, model: str, url: str) -> Iterator[Any]:
+    """A streamed reply of text and reasoning, as DSPy's events."""
+    yield lm15.StreamStartEvent(model=model)
+    finish, usage = None, {}
+    for body in (line.removeprefix("data:") for line in lines if line.startswith("data:")):
+        choice = _choice(data := _parsed(body))
+        if data.get("error") or choice.get("error"):
+            read_reply(200, {}, body, model=model, url=url)
+        delta = choice.get("delta") or {}
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            yield lm15.StreamDeltaEvent(lm15.ThinkingDelta(text=thought, part_index=0))
+        if text := delta.get("content"):
+            yield from words(text, 1)
+        finish, usage = choice.get("finish_reason") or finish, data.get("usage") or usage
+    if finish in (None, "error"):
+        raise lm15.ServerError(f"{url} broke off its reply.")
+    counted = lm15.Usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+    yield lm15.StreamEndEvent(finish_reason=finish if finish in lm15.FINISH_REASONS else "stop", usage=counted)
+
+
+def _reply(data: dict[str, Any], model: str, complaint: str) -> lm15.Response:
+    choice = _choice(data)
+    if choice.get("finish_reason") == "content_filter" and not choice.get("message"):  # Azure leaves it out
+        choice["message"] = {"role": "assistant", "content": None}
+    if not isinstance(choice.get("message"), dict):
+        raise lm15.ServerError(complaint)
+    try:
+        response = lm15.response_from_openai_chat(data, model=model)
+    except LookupError, TypeError, ValueError:
+        raise lm15.ServerError(complaint) from None
+    if not (response.text or response.tool_calls) and response.usage.output_tokens == 0:  # no model has spoken
+        if "stats" in data:
+            raise lm15.ContextLengthError(f"{model} wrote nothing, as LM Studio does when a prompt is too long.")
+        if response.usage.input_tokens == 0 and response.finish_reason != "content_filter":
+            raise lm15.ServerError(complaint)
+    return response
+
+
+def _parsed(body: str) -> dict[str, Any]:
     try:
         data = json.loads(body)
     except ValueError:
-        data = None
-    error: Any = data.get("error") if isinstance(data, dict) else None
-    if status == 200 and not error:
-        try:
-            if data["choices"][0]["message"] is not None:  # pyright: ignore[reportOptionalSubscript]
-                return lm15.response_from_openai_chat(data, model=model)  # pyright: ignore[reportArgumentType]
-        except LookupError, TypeError, ValueError:
-            pass
-        raise lm15.ServerError(f"{url} answered without a reply: {body[:300]}")
+        return {}
+    data = data[0] if isinstance(data, list) and data else data  # Google wraps its errors in a list
+    return data if isinstance(data, dict) else {}
 
-    details = error if isinstance(error, dict) else {}
-    message = f"{url} answered {status}: {str(details.get('message') or error or body)[:500]}"
-    if OVERFLOW.search(body):
-        raise lm15.ContextLengthError(message)
-    if status == 200 and details:  # a gateway that reports its provider's failure inside a success
-        status = int(details["code"]) if str(details.get("code")).isdecimal() else 500
-    if status == 429 and "insufficient_quota" not in body:
-        raise lm15.RateLimitError(message, retry_after=_retry_after(headers, details))
-    if status == 408 or status >= 500:
-        raise lm15.ServerError(message, retry_after=_retry_after(headers, details))
-    fixes = {401: "Check the key (RAPOA_API_KEY).", 404: "Check the model id, and that the address ends in /v1."}
-    raise lm15.InvalidRequestError(f"{message} {fixes.get({200: 404, 403: 401}.get(status, status), '')}".strip())
+
+def _choice(data: dict[str, Any]) -> dict[str, Any]:
+    match data:
+        case {"choices": [dict() as choice, *_]}:
+            return choice
+    return {}
 
 
 def _retry_after(headers: Mapping[str, str], details: dict[str, Any]) -> float | None:

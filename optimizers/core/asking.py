@@ -11,6 +11,8 @@ from ...envs.registry import constants
 from ...programs import LeanAdapter
 from ...programs.agents.starting import rules_for
 from ...programs.runtime.calls import managed
+from ...programs.runtime.failures import Refused
+from ...programs.runtime.terms import given_limit
 from ...prompts import load
 from .events import Noted, emit
 from .settings import Asking
@@ -24,7 +26,7 @@ class Role(dspy.Module):
 
     def __init__(self, role: str, signature: Any, prompt: str, lm: dspy.BaseLM | None, max_tokens: int) -> None:
         super().__init__()
-        self.max_tokens = max_tokens
+        self.max_tokens, self._given = max_tokens, lm
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
         self.predict.lm = managed(lm)
         self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
@@ -34,22 +36,42 @@ class Role(dspy.Module):
     def forward(
         self, inputs: Callable[[float], Mapping[str, Any]], choices: Mapping[str, Sequence[str]] | None = None
     ) -> dspy.Prediction:
-        """`inputs(share)` gives the question, with that share of its evidence."""
-        share = 1.0
-        while True:
-            # Servers count the reply's allowance against the context, so it shrinks too.
-            allowance = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
-            try:
-                with dspy.context(adapter=LeanAdapter(choices, temperature=TEMPERATURE, max_tokens=allowance)):
-                    reply = self.predict(**inputs(share))
-            except ContextWindowExceededError:
-                share /= 2
-                if share < SMALLEST_SHARE:
-                    raise
-            else:
-                if share < 1:
-                    emit(Noted(f"The {self.role}'s question overflowed the context, and was cut to {share:.0%}."))
-                return reply
+        """`inputs(share)` gives the question, with that share of its evidence.
+
+        If it never fits, or a content filter refuses it, every field of the reply is empty.
+        """
+        share, asked = 1.0, None
+        while share >= SMALLEST_SHARE:
+            if (question := inputs(share)) != asked:
+                # Some servers count the reply's limit against the context without saying so.
+                limit = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
+                try:
+                    with dspy.context(adapter=LeanAdapter(choices)):
+                        reply = self.predict(**question, config=question_settings(self._given, limit))
+                except ContextWindowExceededError:
+                    asked = question
+                except Refused as refusal:
+                    return self._unanswered(f"was refused. {refusal}")
+                else:
+                    if share < 1:
+                        emit(Noted(f"The {self.role}'s question overflowed the context, and was cut to {share:.0%}."))
+                    return reply
+            share /= 2
+        return self._unanswered("does not fit the context however it is cut. Give its model a larger context.")
+
+    def _unanswered(self, why: str) -> dspy.Prediction:
+        emit(Noted(f"The {self.role}'s question {why}"))
+        return dspy.Prediction(**dict.fromkeys(self.predict.signature.output_fields, ""))
+
+
+def question_settings(lm: Any, max_tokens: int) -> dict[str, Any]:
+    """Those of a question to `lm`, or else to the configured model, whose own limits are the program's."""
+    shared = lm is None or lm is dspy.settings.lm
+    lm = lm or dspy.settings.lm
+    settings: dict[str, Any] = {"temperature": TEMPERATURE} if lm.kwargs.get("temperature") is None else {}
+    if shared or not given_limit(lm):
+        settings["max_tokens"] = max_tokens
+    return settings | ({"stop": None} if shared else {})
 
 
 def rules_of(env: str) -> str | None:
@@ -58,7 +80,8 @@ def rules_of(env: str) -> str | None:
 
 def evidence_chars(settings: Asking, lm: Any) -> int:
     """The most episode text in one narrow question to this model."""
-    return settings.evidence_chars or getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", 65536) // 8
+    context = getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", None)
+    return settings.evidence_chars or (context or 65536) // 8
 
 
 def write_prompts(prompts: Mapping[str, str]) -> str:
