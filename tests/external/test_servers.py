@@ -22,6 +22,13 @@ PASSING = {
     "429": Answer(429, {"error": {"message": "slow down"}}, {"Retry-After": "0"}),
     "harmony": refusal(500, "unexpected tokens remaining in message header"),
     "dropped": None,
+    "full cache": refusal(500, "Context size has been exceeded."),
+    "failed choice": Answer(
+        200, {"choices": [{"message": {"content": ""}, "error": {"code": 502, "message": "Lost"}}]}
+    ),
+    "failed finish": completion("PLAN: x", "error"),
+    "unread": completion("", tokens=(0, 0)),
+    "gateway text": Answer(200, {"error": "upstream connect error"}),
 }
 FATAL = {
     "Unexpected endpoint": Answer(200, {"error": "Unexpected endpoint or method. (POST /chat/completions)"}),
@@ -34,7 +41,6 @@ OVERFLOWS = [
     refusal(400, "Input length (9000) exceeds model's maximum context length (4096)."),
     refusal(400, "max_tokens must be at least 1, got -12."),
     Answer(400, {"error": {"type": "exceed_context_size_error", "n_prompt_tokens": 9000, "n_ctx": 4096}}),
-    refusal(500, "Context size has been exceeded."),
     Answer(200, {"error": "Trying to keep the first 9000 tokens when context overflows."}),
     Answer(400, {"error": "The number of tokens to keep is greater than the context length."}),
 ]
@@ -53,12 +59,11 @@ def first(answer, times=1):
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The retries' pauses pass at once, on a clock of their own."""
+    """The retries' pauses pass at once."""
     from rapoa.external.lm import models
 
     pauses = []
     monkeypatch.setattr(models, "_pause", lambda seconds: pauses.append(seconds))
-    monkeypatch.setattr(models, "monotonic", lambda: 1 + sum(pauses))
     return pauses
 
 
@@ -130,7 +135,7 @@ def test_retries_outlast_a_minute_then_give_up_and_no_wait_is_endless(serve, wai
     server = serve(lambda _: Answer(429, {}, {"Retry-After": "86400"}))
     with pytest.raises(Outage, match="Gave up after 180 s"):
         play(connect(api_base=server.url))
-    assert waits == [30] * 6
+    assert waits[:5] == [30] * 5 and sum(waits) == pytest.approx(180)
 
 
 @pytest.mark.parametrize("overflow", OVERFLOWS)
