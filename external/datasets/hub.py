@@ -21,7 +21,7 @@ class Known(NamedTuple):
 
 KNOWN = {
     "gsm8k": Known("openai/gsm8k", "main"),
-    "hotpotqa": Known("hotpotqa/hotpot_qa", "fullwiki", test="validation"),
+    "hotpotqa": Known("hotpotqa/hotpot_qa", "fullwiki", test="validation", kind="hotpotqa"),
     "drop": Known("ucinlp/drop", None, test="validation", kind="drop"),
     "medqa": Known("openlifescienceai/medqa", None),
     "mmlu": Known("cais/mmlu", "all", train="dev"),

@@ -56,7 +56,8 @@ def _example(found: Mapping[str, Any], dataset: str, folder: Path, kind: str | N
     row = {loose(name): value for name, value in found.items()}
     (_, question), (answer_column, answer) = _cell(row, QUESTION, found), _cell(row, ANSWER, found)
     question = "\n\n".join(text_of(part).strip() for part in (row.get("passage"), question) if not is_empty(part))
-    kind = kind or ("drop" if "passage" in row else "gaia" if answer_column == "final_answer" else None)
+    layouts = {"drop": "passage" in row, "hotpotqa": "supportingfacts" in row, "gaia": answer_column == "final_answer"}
+    kind = kind or next(filter(layouts.get, layouts), None)
     fields: dict[str, Any] = {"dataset": dataset, "kind": kind, "answer": _answers(answer, row)}
     if options := row.get("options") or row.get("choices"):
         if not isinstance(options, Mapping | list) or len(options) > len(LETTERS):
