@@ -11,11 +11,11 @@ class Estimate(NamedTuple):
     high: float | None
 
 
-def over_runs(scores: Sequence[Sequence[float]]) -> Estimate:
+def over_runs(scores: Sequence[Sequence[float]], *, signed: bool = False) -> Estimate:
     """`scores[run][seed]`. The interval allows for both the luck of the runs and the choice of seeds.
 
     Runs and seeds are crossed random effects, with Satterthwaite's degrees of freedom. One run gives
-    Student's interval.
+    Student's interval. `signed` scores are differences, which could have had the other sign.
     """
     import numpy as np
     from scipy import special
@@ -30,7 +30,14 @@ def over_runs(scores: Sequence[Sequence[float]]) -> Estimate:
         noise = (residuals**2).sum() / ((runs - 1) * (seeds - 1)) / table.size  # both other terms include it
         parts.append((max(table.mean(1).var(ddof=1) / runs - noise, 0), runs - 1))
     if (variance := sum(part for part, _ in parts)) < 1e-24:
-        return Estimate(mean, mean, mean)
+        return _unanimous(mean, seeds, signed)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
     margin = float(special.stdtrit(freedom, 0.975)) * math.sqrt(variance)
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def _unanimous(value: float, count: int, signed: bool) -> Estimate:
+    """Clopper and Pearson's share of further seeds could still differ, by as much as the scale suggests."""
+    share, size = 1 - 0.025 ** (1 / count), abs(value) or 1
+    lowest, highest = -size if signed or value < 0 else 0, max(size, 1)
+    return Estimate(value, value - share * (value - lowest), value + share * (highest - value))

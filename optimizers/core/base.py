@@ -1,6 +1,7 @@
 """How every optimizer begins, breaks off and ends a search."""
 
 import copy
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,9 +24,8 @@ from .settings import ADJUSTABLE, Common
 class Optimizer[S: Common](Teleprompter):
     """After `compile`, `result` says what came of it, and `lineage` holds every candidate.
 
-    `played` counts the episodes and `usage` the model calls.
-
-    `tokens` is what the search needs when it is run alone and from the start, whoever paid for them.
+    `played` counts the episodes and `usage` the model calls. `tokens` is what the search needs when it is run alone and
+    from the start, whoever paid for them.
     """
 
     def __init__(self, metric: Metric, settings: S) -> None:
@@ -33,6 +33,7 @@ class Optimizer[S: Common](Teleprompter):
         self.metric, self.settings = metric, settings
         self.lineage: list[Candidate] = []
         self.result = Result(False, "Nothing has been compiled yet.")
+        self.stopped = ""  # the cap that broke the search off, if one did
         self.usage, self.played, self.tokens = Usage(), 0, 0
 
     @contextmanager
@@ -48,7 +49,7 @@ class Optimizer[S: Common](Teleprompter):
 
         `helpers` are the optimizer's own models, and `episodes` its plan, if that is less than the budget.
         """
-        self.usage, self._key, program = rollouts.usage, key, rollouts.program
+        self.usage, self._key, self.stopped, program = rollouts.usage, key, "", rollouts.program
         limits = episodes or rollouts.budget, self.settings.limits[0]
         with capped(self.settings, [*rollouts.models.values(), *helpers]):
             emit(Started("optimize", key, about, program, prompts_of(program), *limits, usage=self.usage))
@@ -61,15 +62,20 @@ class Optimizer[S: Common](Teleprompter):
                     if candidate.verdict == "open":
                         candidate.verdict, candidate.reason = "undecided", str(reason)
                         emit(Judged(copy.copy(candidate), ()))
-                emit(Noted(f"{reason} The search ends with the best program so far."))
+                self.stopped = str(reason)
+                emit(Noted(f"{reason} The search ends here."))
 
     def _conclude(
         self, rollouts: Rollouts, compiled: Any, result: Result, figures: Mapping[str, float] | None = None
     ) -> Any:
         """End the search. `compiled` is the start unless `result.improved`."""
-        self.result = (
-            replace(result, diff=result.diff or program_diff(rollouts.program, compiled)) if result.improved else result
-        )
+        if result.improved:
+            result = replace(result, diff=result.diff or program_diff(rollouts.program, compiled))
+        elif self.stopped:
+            reason = f"Nothing was kept: a cap ended the search before anything was confirmed. {self.stopped}"
+            result = replace(result, reason=f"{reason} Raise it, and run again.")
+            logging.getLogger("rapoa").warning("%s The start is returned.", result.reason)
+        self.result = result
         self.played, compiled._compiled = rollouts.played, True
         self.tokens = rollouts.tokens_at(self._key, self.played) - self._tokens_before
         accepted = sum(candidate.verdict == "accepted" for candidate in self.lineage)

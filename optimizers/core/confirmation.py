@@ -3,15 +3,17 @@
 import math
 import random
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
 
 import dspy
 
+from ...programs import BudgetSpent
 from .result import Result
 from .rollout import Rollout
-from .rollouts import Job, Rollouts
+from .rollouts import Episode, Rollouts
 
 # Bars for the lead: the sum of the paired differences, in standard deviations of what coin flips would give it.
 PLAIN = 2.6  # ends the confirmation at once: seven wins and no loss
@@ -19,7 +21,7 @@ CLEAR = 1.45  # is needed once the examples are spent; luck reaches it 7 times i
 SUPPORTED = 0.6  # is enough then, if the search's own evidence is beyond what the luckiest of its edits would have
 FIRST_LOOK = 8  # examples
 
-Player = Callable[[dspy.Example], Job]
+Player = Callable[[dspy.Example], Episode]
 
 
 def hold_out(
@@ -75,14 +77,20 @@ def confirm(
     value: Callable[[Rollout], float] = attrgetter("score"),
     supported: bool = False,
 ) -> Confirmation:
-    """Each example costs two episodes. A cap that is reached midway raises `BudgetSpent`, and confirms nothing."""
+    """Each example costs two episodes. If a cap is reached midway, the examples played so far decide."""
     found, bar = Confirmation(), SUPPORTED if supported else CLEAR
     total = int(min(len(examples), rollouts.left // 2))
     while (done := len(found.differences)) < total:
         batch = examples[done : min(total, max(FIRST_LOOK, done + done // 2))]
-        jobs = [[play(example) for example in batch] for play in (start, result)]
-        found.start += [job.future.result() for job in jobs[0]]
-        found.result += [job.future.result() for job in jobs[1]]
+        episodes = [play(example) for example in batch for play in (start, result)]
+        try:
+            played = [episode.future.result() for episode in episodes]
+        except CancelledError:
+            if not (done and isinstance(rollouts.failure, BudgetSpent)):
+                raise
+            break
+        found.start += played[::2]
+        found.result += played[1::2]
         found.differences = [value(b) - value(a) for a, b in zip(found.start, found.result, strict=True)]
         if (ahead := lead(found.differences)) >= PLAIN or ahead <= -CLEAR:
             break

@@ -14,3 +14,12 @@ def test_the_interval_covers_the_truth_whether_runs_or_seeds_vary_more(runs, see
     rng = np.random.default_rng(0)
     tables = (rng.normal(0, runs, (4, 1)) + rng.normal(0, seeds, 20) + rng.normal(0, 0.3, (4, 20)) for _ in range(500))
     assert 0.91 < np.mean([each.low < 0 < each.high for each in map(over_runs, tables)]) < 0.995
+
+
+@pytest.mark.parametrize(("wins", "count"), [(0, 2), (2, 2), (0, 20), (20, 20)])
+def test_a_unanimous_sample_gets_the_exact_binomial_interval(wins, count):
+    assert over_runs([[wins / count] * count])[1:] == pytest.approx(stats.binomtest(wins, count).proportion_ci())
+
+
+def test_unanimous_differences_show_a_gain_only_once_a_sign_test_would():
+    assert [over_runs([[0.5] * count], signed=True).low > 0 for count in (2, 5, 6)] == [False, False, True]
