@@ -24,8 +24,8 @@ STYLE: Any = {
     "text.parse_math": False,
 }
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
-MARKERS = "osD^vPX<>*h"
-DASHES = ("-", "--", ":", "-.")
+MARKERS = "osD^vPX"
+GREY = {"color": "#c4c4c4", "marker": ".", "linestyle": "-", "zorder": 1}
 PANEL = 2.3, 1.9  # inches
 Cells = Mapping[tuple[str, str], float]
 
@@ -45,14 +45,11 @@ def in_order(tasks: Iterable[str]) -> list[str]:
 
 
 def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    return {
-        name: {
-            "color": COLOURS[n % len(COLOURS)],
-            "marker": MARKERS[n % len(MARKERS)],
-            "linestyle": DASHES[n // len(COLOURS) % len(DASHES)],
-        }
-        for n, name in enumerate(dict.fromkeys(names))
-    }
+    """The first few can be told apart. The others are all grey."""
+    styles = (
+        {"color": colour, "marker": mark, "linestyle": "-"} for colour, mark in zip(COLOURS, MARKERS, strict=True)
+    )
+    return {name: next(styles, GREY) for name in dict.fromkeys(names)}
 
 
 def panels(titles: Sequence[str], x: str, y: str, columns: int = 3) -> tuple[Figure, dict[str, Any]]:
@@ -69,10 +66,16 @@ def panels(titles: Sequence[str], x: str, y: str, columns: int = 3) -> tuple[Fig
 
 
 def legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]]) -> None:
-    handles = [Line2D([], [], markersize=4, linewidth=1, **style) for style in styles.values()]
-    figure.legend(
-        handles, list(map(short, styles)), loc="upper left", bbox_to_anchor=(0.92, 0.9), ncols=1 + len(handles) // 30
+    """Below the panels, and no wider than they are."""
+    others = [style for style in styles.values() if style["color"] == GREY["color"]]
+    shown = {short(name): style for name, style in styles.items() if style not in others}
+    shown |= {f"{len(others)} more": others[0]} if others else {}
+    handles, (width, height) = (
+        [Line2D([], [], markersize=4, linewidth=1, **s) for s in shown.values()],
+        figure.get_size_inches(),
     )
+    columns = max(1, int(width / (0.6 + 0.065 * max(map(len, shown)))))
+    figure.legend(handles, list(shown), loc="upper center", bbox_to_anchor=(0.5, 0.11 - 0.42 / height), ncols=columns)
 
 
 def whole_ticks(axis: Any) -> None:

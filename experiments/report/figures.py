@@ -1,7 +1,7 @@
 """The report's figures. Each is left out if the runs hold nothing for it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,47 +9,68 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from ...external.tracking.gains import gains_chart
 from ...programs.workflows import WORKFLOWS
 from . import tables
-from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, thousands, whole_ticks
-from .results import Result, grouped, tokens
+from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, short, thousands, whole_ticks
+from .results import Entry, grouped, tokens
 
-Results = Sequence[Result]
-
-
-def success(results: Results) -> Figure:
-    return heatmap({key: fmean(run.success for run in runs) for key, runs in tables.cells(results).items()})
+Entries = Sequence[Entry]
+ROWS = 60  # of the chart of gains
 
 
-def curves(results: Results) -> Figure | None:
+def gains(entries: Entries) -> Figure | None:
+    found = [each for each in tables.outcomes(entries) if each[2].examples]
+    several = len({task for _, task, _ in found}) > 1
+    rows = [(f"{name}, {short(task)}" if several else name, result) for name, task, result in found]
+    return gains_chart(sorted(rows, key=lambda row: -row[1].gain.mean)[:ROWS]) if rows else None
+
+
+def success(entries: Entries) -> Figure | None:
+    rates = {key: fmean(run.success for run in runs) for key, runs in tables.cells(entries).items()}
+    return heatmap(rates) if rates else None
+
+
+def _looks(found: Mapping[tuple[str, str], Entries]) -> dict[str, dict[str, Any]]:
+    """Where there are too many conditions to tell apart, the best ones are."""
+    runs = grouped((run for cell in found.values() for run in cell), lambda run: run.condition)
+    scores = {name: fmean([run.score for run in own if run.episodes] or [-math.inf]) for name, own in runs.items()}
+    return looks(runs if len(runs) <= len(COLOURS) else sorted(runs, key=lambda name: -scores[name]))
+
+
+def curves(entries: Entries) -> Figure | None:
     found = {
         key: runs
-        for key, cell in tables.cells(results).items()
+        for key, cell in tables.cells(entries, fresh=False).items()
         if (runs := [r for r in cell if r.search and r.search.curve and not _learns(r)])
     }
     if not found:
         return None
-    figure, axes = panels(_tasks(found), "cycle", "the incumbent's return")
-    styles = looks(condition for condition, _ in found)
+    figure, axes = panels(_tasks(found), "cycle", "score")
+    styles = _looks(found)
     for (condition, task), runs in found.items():
         for search in filter(None, (run.search for run in runs)):
             accepted = {each["judged"] for each in search.candidates if each["verdict"] == "accepted"}
             marked = [index for index, (cycle, _) in enumerate(search.curve) if cycle in accepted]
-            axes[task].plot(
-                *zip(*search.curve, strict=True), markevery=marked, markersize=3.5, linewidth=0.9, **styles[condition]
-            )
+            style = styles[condition] | {"linewidth": 0.9, "alpha": 1 if len(runs) == 1 else 0.55}
+            axes[task].plot(*zip(*search.curve, strict=True), markevery=marked, markersize=3, **style)
+            (cycle, height), result = search.curve[-1], search.result
+            end = (height if result.improved else search.curve[0][1]) if not result.examples else result.result_score
+            style |= {"linestyle": ":", "markevery": [1], "markerfacecolor": "white", "markersize": 5}
+            axes[task].plot([cycle, cycle + max(1, cycle / 12)], [height, end], **style)
         whole_ticks(axes[task].xaxis)
     legend(figure, styles)
     return figure
 
 
-def learning(results: Results) -> Figure | None:
+def learning(entries: Entries) -> Figure | None:
     """The reward of a policy's batches, as a running mean of up to five."""
-    found = {key: runs for key, cell in tables.cells(results).items() if (runs := list(filter(_learns, cell)))}
+    cells = tables.cells(entries, fresh=False)
+    found = {key: runs for key, cell in cells.items() if (runs := list(filter(_learns, cell)))}
     if not found:
         return None
     figure, axes = panels(_tasks(found), "episodes", "shaped reward")
-    styles = {name: style | {"marker": ""} for name, style in looks(key[0] for key in found).items()}
+    styles = {name: style | {"marker": ""} for name, style in _looks(found).items()}
     for (condition, task), runs in found.items():
         for search in filter(None, (run.search for run in runs)):
             rewards = [reward for _, reward in search.curve]
@@ -63,15 +84,15 @@ def learning(results: Results) -> Figure | None:
     return figure
 
 
-def _learns(result: Result) -> bool:
-    return bool(result.search and result.search.settings.get("optimizer") == "arc")
+def _learns(entry: Entry) -> bool:
+    return bool(entry.search and entry.search.settings.get("optimizer") == "arc")
 
 
-def workflows(results: Results) -> Figure | None:
+def workflows(entries: Entries) -> Figure | None:
     shares = {}
     found = {
         key: used
-        for key, runs in tables.cells(results).items()
+        for key, runs in tables.cells(entries).items()
         if (used := [e["workflow"] for r in runs for e in r.episodes if "workflow" in e])
     }
     for (condition, task), used in found.items():
@@ -81,22 +102,22 @@ def workflows(results: Results) -> Figure | None:
     return heatmap(shares, label="share of questions") if shares else None
 
 
-def _by_threshold(results: Results) -> dict[tuple[str, str, float], float]:
+def _by_threshold(entries: Entries) -> dict[tuple[str, str, float], float]:
     """Success for each series, task and threshold, in the groups that try more than one finite threshold."""
     found = []
-    searched = [r for r in results if r.search and r.group and math.isfinite(r.search.threshold)]
+    searched = [r for r in entries if r.search and r.episodes and r.group and math.isfinite(r.search.threshold)]
     varied = [
-        runs for runs in grouped(searched, lambda r: r.group).values() if len({r.search.threshold for r in runs}) > 1
+        runs for runs in grouped(searched, lambda r: r.unit).values() if len({r.search.threshold for r in runs}) > 1
     ]
     for run in (run for runs in varied for run in runs):
         settings = run.search.settings
-        series = settings["pressure"].upper() if settings["protocol"] == "paper" else "race"
+        series = settings["pressure"].upper() if settings.get("protocol") == "paper" else "race"
         found.append((f"{run.group}: " * (len(varied) > 1) + series, run.task, run.search.threshold, run.success))
     return {key: fmean(each[3] for each in runs) for key, runs in sorted(grouped(found, lambda each: each[:3]).items())}
 
 
-def threshold_curve(results: Results) -> Figure | None:
-    if not (found := _by_threshold(results)):
+def threshold_curve(entries: Entries) -> Figure | None:
+    if not (found := _by_threshold(entries)):
         return None
     figure, axes = panels(_tasks(found), "acceptance threshold δ", "success")
     styles = looks(key[0] for key in found)
@@ -110,20 +131,21 @@ def threshold_curve(results: Results) -> Figure | None:
     return figure
 
 
-def threshold_heatmap(results: Results) -> Figure | None:
+def threshold_heatmap(entries: Entries) -> Figure | None:
     cells = {
-        (f"{series}, δ = {delta:.3g}", task): rate for (series, task, delta), rate in _by_threshold(results).items()
+        (f"{series}, δ = {delta:.3g}", task): rate for (series, task, delta), rate in _by_threshold(entries).items()
     }
     return heatmap(cells) if cells else None
 
 
-def _scatter(results: Results, point: Callable[[Result], tuple[float, float] | None], x: str, y: str) -> Figure | None:
+def _scatter(entries: Entries, point: Callable[[Entry], tuple[float, float] | None], x: str, y: str) -> Figure | None:
     """A mark for each condition, at the mean of its runs. With success on the y axis, the Pareto front is drawn."""
-    found = {key: each for key, runs in tables.cells(results).items() if (each := list(filter(None, map(point, runs))))}
+    cells = tables.cells(entries)
+    found = {key: each for key, runs in cells.items() if (each := list(filter(None, map(point, runs))))}
     if not found:
         return None
     figure, axes = panels(_tasks(found), x, y)
-    styles = {name: style | {"linestyle": "none"} for name, style in looks(key[0] for key in found).items()}
+    styles = {name: style | {"linestyle": "none"} for name, style in _looks({k: cells[k] for k in found}).items()}
     means = {key: tuple(map(fmean, zip(*points, strict=True))) for key, points in found.items()}
     for (condition, task), points in found.items():
         if len(points) > 1:
@@ -145,27 +167,27 @@ def _scatter(results: Results, point: Callable[[Result], tuple[float, float] | N
     return figure
 
 
-def pareto(results: Results) -> Figure | None:
-    return _scatter(results, lambda r: (fmean(map(tokens, r.episodes)), r.success), "tokens per episode", "success")
+def pareto(entries: Entries) -> Figure | None:
+    return _scatter(entries, lambda r: (fmean(map(tokens, r.episodes)), r.success), "tokens per episode", "success")
 
 
-def peak_tokens(results: Results) -> Figure | None:
-    def point(result: Result) -> tuple[float, float] | None:
-        return (result.figures["peak_tokens"], result.success) if "peak_tokens" in result.figures else None
+def peak_tokens(entries: Entries) -> Figure | None:
+    def point(entry: Entry) -> tuple[float, float] | None:
+        return (entry.figures["peak_tokens"], entry.success) if "peak_tokens" in entry.figures else None
 
-    return _scatter(results, point, "peak tokens", "success")
-
-
-def gain_against(cost: str) -> Callable[[Results], Figure | None]:
-    def point(result: Result) -> tuple[float, float] | None:
-        known = result.search and result.start and cost in result.search.figures
-        return (result.search.figures[cost], result.gain) if result.search and known else None
-
-    return lambda results: _scatter(results, point, f"{cost} of the search", "gain in fresh return")
+    return _scatter(entries, point, "peak tokens", "success")
 
 
-def per_success(results: Results) -> Figure | None:
-    rows = tables.costs(results)
+def gain_against(cost: str) -> Callable[[Entries], Figure | None]:
+    def point(entry: Entry) -> tuple[float, float] | None:
+        known = entry.search and entry.search.result.examples and cost in entry.search.figures
+        return (entry.search.figures[cost], entry.search.result.gain.mean) if entry.search and known else None
+
+    return lambda entries: _scatter(entries, point, f"{cost} of the search", "gain in fresh return")
+
+
+def per_success(entries: Entries) -> Figure | None:
+    rows = tables.costs(entries)
     columns = [name for name in ("steps per success", "tokens per success") if any(row[name] for row in rows)]
     if not columns:
         return None
@@ -179,17 +201,17 @@ def per_success(results: Results) -> Figure | None:
     return figure
 
 
-def transfer(across: str) -> Callable[[Results], Figure | None]:
-    def draw(results: Results) -> Figure | None:
-        found = grouped(tables.transfer(results, across), lambda row: (row["optimized on"], row["played on"]))
+def transfer(across: str) -> Callable[[Entries], Figure | None]:
+    def draw(entries: Entries) -> Figure | None:
+        found = grouped(tables.transfer(entries, across), lambda row: (row["optimized on"], row["played on"]))
         cells = {key: fmean(row["success"] for row in found[key]) for key in sorted(found)}
         return heatmap(cells, "played on", "optimized on") if cells else None
 
     return draw
 
 
-def modules(results: Results) -> Figure | None:
-    if not (found := grouped(tables.modules(results), lambda row: row["task"])):
+def modules(entries: Entries) -> Figure | None:
+    if not (found := grouped(tables.modules(entries), lambda row: row["task"])):
         return None
     figure, axes = panels(list(found), "", "edits")
     for task, rows in found.items():
@@ -209,12 +231,20 @@ def _tasks(keys: Any) -> list[str]:
     return list(dict.fromkeys(key[1] for key in keys))
 
 
-FIGURES: dict[str, tuple[str, Callable[[Results], Figure | None]]] = {
-    "success": ("Success on fresh seeds.", success),
-    "curves": ("The search's own estimate of its best return. A marker is an accepted edit.", curves),
+FIGURES: dict[str, tuple[str, Callable[[Entries], Figure | None]]] = {
+    "gains": (f"Each gain over the start, the {ROWS} largest at most. It is blue if its interval is above 0.", gains),
+    "success": ("Success on fresh examples.", success),
+    "curves": (
+        "The search's own estimate of its best score, which luck raises. A filled marker is an edit that was kept. "
+        "The hollow one is what the returned program scored on unseen examples.",
+        curves,
+    ),
     "learning": ("The reward of the policy's training batches, and their running mean.", learning),
     "workflows": ("The workflows that each program chose for the test questions.", workflows),
-    "threshold_curve": ("Success against the acceptance threshold.", threshold_curve),
+    "threshold_curve": (
+        "Success against the acceptance threshold. A sweep's is on validation.",
+        threshold_curve,
+    ),
     "threshold_heatmap": ("Success for each acceptance threshold.", threshold_heatmap),
     "pareto": ("Success against tokens, reused ones included. The line is the Pareto front.", pareto),
     "peak_tokens": ("Accuracy against the longest context of an episode, with the Pareto front.", peak_tokens),
@@ -230,12 +260,12 @@ FIGURES: dict[str, tuple[str, Callable[[Results], Figure | None]]] = {
 }
 
 
-def draw_all(results: Results, out: Path) -> tuple[dict[str, str], list[str]]:
+def draw_all(entries: Entries, out: Path) -> tuple[dict[str, str], list[str]]:
     """The caption of each figure that was drawn, and the names of the others."""
     drawn = {}
     with matplotlib.rc_context(STYLE):
         for name, (caption, draw) in FIGURES.items():
-            figure = draw(results)
+            figure = draw(entries)
             box = figure and figure.get_tightbbox().padded(0.05)  # measured once for both files
             for path in (out / f"{name}.pdf", out / f"{name}.png"):
                 figure.savefig(path, bbox_inches=box) if figure else path.unlink(missing_ok=True)

@@ -12,27 +12,30 @@ from ...envs import ENVS
 from ...external.tracking.mlflow_read import Store
 from ...programs import Step, Trajectory
 from ..display.replay import write_gif
-from .results import Result
-from .tables import cells
+from .lineage import tree
+from .results import Entry
+from .tables import cells, outcomes
 
 ANIMATED = 10  # replays with pictures, of different tasks first; the others are text
 SHOWN_STEPS, SHOWN_CHARS = 64, 400
 
 
 def write_page(
-    results: Sequence[Result], figures: Mapping[str, str], tables: Mapping[str, Any], store: Store, path: Path
+    entries: Sequence[Entry], figures: Mapping[str, str], tables: Mapping[str, Any], store: Store, path: Path
 ) -> None:
-    sections = [_section(run, store) for runs in cells(results).values() for run in runs]
+    sections = [_section(run, store) for runs in cells(entries, fresh=False).values() for run in runs]
     seen: dict[str, int] = {}
-    for section in sorted(sections, key=lambda each: -each["episode"]["score"]):
-        section["rank"] = seen[section["result"].task] = seen.get(section["result"].task, 0) + 1
-    for section in sorted(sections, key=lambda each: each["rank"])[:ANIMATED]:
+    played = sorted((each for each in sections if each["episode"]), key=lambda each: -each["episode"]["score"])
+    for section in played:
+        section["rank"] = seen[section["entry"].task] = seen.get(section["entry"].task, 0) + 1
+    for section in sorted(played, key=lambda each: each["rank"])[:ANIMATED]:
         section["gif"] = _gif(section)
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        figures=[(caption, _encoded(path.with_name(f"{name}.png").read_bytes())) for name, caption in figures.items()],
+        outcomes=outcomes(entries),
+        figures={name: (text, _encoded(path.with_name(f"{name}.png").read_bytes())) for name, text in figures.items()},
         tables=tables.values(),
         sections=sections,
         shown_steps=SHOWN_STEPS,
@@ -41,15 +44,17 @@ def write_page(
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _section(result: Result, store: Store) -> dict[str, Any]:
+def _section(entry: Entry, store: Store) -> dict[str, Any]:
     """Its replay is the middle one of its better half of episodes."""
-    episode = sorted(result.episodes, key=lambda each: (each["score"], each["trace"]))[3 * len(result.episodes) // 4]
-    return {"result": result, "episode": episode, "steps": store.steps(episode["trace"]), "gif": None}
+    ranked = sorted(entry.episodes, key=lambda each: (each["score"], each["trace"]))
+    episode = ranked[3 * len(ranked) // 4] if ranked else None
+    replay = {"episode": episode, "steps": store.steps(episode["trace"]) if episode else {}, "gif": None}
+    return {"entry": entry, "tree": tree(entry.search.candidates if entry.search else ())} | replay
 
 
 def _gif(section: dict[str, Any]) -> str | None:
     """Only of the shipped games: the name of a user's own would have its module imported."""
-    env, episode, steps = section["result"].task, section["episode"], section["steps"]
+    env, episode, steps = section["entry"].task, section["episode"], section["steps"]
     if env.partition("?")[0] not in ENVS or not steps or len(steps) != episode.get("steps"):
         return None
     played = tuple(Step(**step) for step in steps.values())

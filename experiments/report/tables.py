@@ -11,9 +11,10 @@ from typing import Any
 from pylatexenc.latexencode import unicode_to_latex
 
 from ...metrics import Estimate
+from ...optimizers.core.result import Result
 from ..display.scoring import written
 from .charts import in_order
-from .results import Result, estimate, grouped, tokens, won
+from .results import Entry, by_example, estimate, grouped, outcome, tokens, won
 
 Rows = list[dict[str, Any]]
 LONG = 40  # rows, past which a LaTeX table breaks across pages
@@ -21,17 +22,32 @@ OWN_FIGURES = ("progress", "peak_tokens", "dependency")
 PERCENT = ("success", "acceptance", "progress")
 
 
-def cells(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
-    """The runs of each condition on each task, in the order of their names, without transfers."""
-    places = in_order(result.task for result in results)
-    own = sorted((r for r in results if not r.source), key=lambda r: (_natural(r.condition), places.index(r.task)))
-    return grouped(own, lambda result: (result.condition, result.task))
+def cells(entries: Sequence[Entry], fresh: bool = True) -> dict[tuple[str, str], list[Entry]]:
+    """The runs of each condition on each task, in the order of their names, without transfers.
+
+    With `fresh`, only those that played fresh examples.
+    """
+    places = in_order(entry.task for entry in entries)
+    own = [r for r in entries if not r.source and (not fresh or (r.episodes and not r.trial))]
+    own.sort(key=lambda r: (_natural(r.condition), places.index(r.task)))
+    return grouped(own, lambda entry: (entry.condition, entry.task))
 
 
-def overall(results: Sequence[Result]) -> Rows:
+def outcomes(entries: Sequence[Entry]) -> list[tuple[str, str, Result]]:
+    """The name, task and result of each condition that was searched for."""
+    return [
+        (f"{runs[0].group}: {runs[0].title}" if runs[0].title else condition, task, result)
+        for (condition, task), runs in cells(entries, fresh=False).items()
+        if not runs[0].trial and (result := outcome(runs))
+    ]
+
+
+def overall(entries: Sequence[Entry]) -> Rows:
     rows = []
-    for (condition, task), runs in cells(results).items():
-        success, score = (estimate([r.episodes for r in runs], value) for value in (won, lambda e: e["score"]))
+    for (condition, task), runs in cells(entries).items():
+        success = estimate([by_example(run.episodes, won) for run in runs])
+        score = estimate([by_example(run.episodes) for run in runs])
+        figures = result.figures if (result := outcome(runs)) and result.examples else {}
         rows.append(
             {
                 "condition": condition,
@@ -43,24 +59,25 @@ def overall(results: Sequence[Result]) -> Rows:
                 "return": score.mean,
                 "return low": score.low,
                 "return high": score.high,
-                "gain": _mean([r.gain for r in runs if r.start]),
+                "start": figures.get("start_score"),
+                **{name.replace("_", " "): figures.get(name) for name in ("gain", "gain_low", "gain_high")},
             }
         )
     return rows
 
 
-def by_inference_seed(results: Sequence[Result]) -> Rows:
+def by_inference_seed(entries: Sequence[Entry]) -> Rows:
     rows = []
-    for (condition, task), runs in cells(results).items():
+    for (condition, task), runs in cells(entries).items():
         passes = grouped((e for r in runs for e in r.episodes), lambda episode: episode.get("inference_seed", 2))
         rates = {f"success, seed {seed}": fmean(map(won, passes[seed])) for seed in sorted(passes)}
         rows.append({"condition": condition, "task": task} | rates)
     return rows
 
 
-def costs(results: Sequence[Result]) -> Rows:
+def costs(entries: Sequence[Entry]) -> Rows:
     rows = []
-    for (condition, task), runs in cells(results).items():
+    for (condition, task), runs in cells(entries).items():
         episodes = [episode for run in runs for episode in run.episodes]
         wins, searches = list(filter(won, episodes)), [run.search for run in runs if run.search]
         row = {
@@ -79,9 +96,9 @@ def costs(results: Sequence[Result]) -> Rows:
     return rows
 
 
-def modules(results: Sequence[Result]) -> Rows:
+def modules(entries: Sequence[Entry]) -> Rows:
     rows = []
-    for task, runs in grouped((r for r in results if r.search), lambda result: result.task).items():
+    for task, runs in grouped((r for r in entries if r.search), lambda entry: entry.task).items():
         candidates = [each for run in runs for each in run.search.candidates if each["blamed"]]
         for module, own in sorted(grouped(candidates, lambda each: each["blamed"]).items()):
             accepted = Counter(each["verdict"] for each in own)["accepted"]
@@ -97,11 +114,13 @@ def modules(results: Sequence[Result]) -> Rows:
     return rows
 
 
-def transfer(results: Sequence[Result], across: str) -> Rows:
+def transfer(entries: Sequence[Entry], across: str) -> Rows:
     """`across` is "task" or "model". The diagonal holds each program where it was optimized."""
     other = "model" if across == "task" else "task"
-    moved = [r for r in results if r.source and getattr(r.source, other) == getattr(r, other)]
-    pairs = [(r.source, r) for r in moved] + [(s, s) for s in {id(r.source): r.source for r in moved}.values()]
+    moved = [r for r in entries if r.source and getattr(r.source, other) == getattr(r, other)]
+    pairs = [(r.source, r) for r in moved] + [
+        (s, s) for s in {id(r.source): r.source for r in moved}.values() if s.episodes
+    ]
     found = grouped(pairs, lambda pair: (pair[0].condition, getattr(pair[0], across), getattr(pair[1], across)))
     return [
         {
@@ -114,21 +133,22 @@ def transfer(results: Sequence[Result], across: str) -> Rows:
     ]
 
 
-TABLES: dict[str, tuple[str, Callable[[Sequence[Result]], Rows]]] = {
-    "results": ("Success and return on fresh seeds, with 95% intervals over seeds and runs", overall),
+TABLES: dict[str, tuple[str, Callable[[Sequence[Entry]], Rows]]] = {
+    "results": ("Success, return and gain on fresh examples, with 95% intervals over examples and runs", overall),
     "by_inference_seed": ("Success for each inference seed", by_inference_seed),
     "costs": ("Steps and tokens of the fresh episodes, and the cost of the search", costs),
     "modules": ("The module that the analyzer blamed, and how often its edit was accepted", modules),
-    "transfer_tasks": ("Transfer across tasks", lambda results: transfer(results, "task")),
-    "transfer_models": ("Transfer across models", lambda results: transfer(results, "model")),
+    "transfer_tasks": ("Transfer across tasks", lambda entries: transfer(entries, "task")),
+    "transfer_models": ("Transfer across models", lambda entries: transfer(entries, "model")),
 }
 
 
-def write_tables(results: Sequence[Result], out: Path) -> dict[str, tuple[str, list[list[str]]]]:
+def write_tables(entries: Sequence[Entry], trials: Rows, out: Path) -> dict[str, tuple[str, list[list[str]]]]:
     """Returns the title and the cells, headings first, of each table that has rows."""
     made, document = {}, []
-    for name, (title, build) in TABLES.items():
-        rows = build(results)
+    swept = {"trials": ("The trials of each sweep, on its validation examples", lambda _: trials)}
+    for name, (title, build) in (TABLES | swept).items():
+        rows = build(entries)
         columns = list(dict.fromkeys(column for row in rows for column, value in row.items() if value is not None))
         for suffix in ("csv", "tex"):
             (out / f"{name}.{suffix}").unlink(missing_ok=True)  # an earlier report's
@@ -156,7 +176,7 @@ def _texts(rows: Rows, columns: list[str]) -> list[list[str]]:
     def cell(row: dict[str, Any], column: str) -> str:
         if not isinstance(value := row.get(column), float):
             return written(value, "," if isinstance(value, int) else "")
-        form = ",.0f" if abs(value) >= 1000 else ".1f" if "steps" in column else ".3f"
+        form = ",.0f" if abs(value) >= 1000 else ".1f" if "steps" in column else "+" * (column == "gain") + ".3f"
         ranged = Estimate(value, row.get(f"{column} low"), row.get(f"{column} high"))
         return written(ranged, ".1%" if column.partition(",")[0] in PERCENT else form)
 

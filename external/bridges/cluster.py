@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dotenv import dotenv_values
+
 from ...envs.errors import BadInput
 from ...envs.extras import require
 from ...programs import SetupError
-from ..tracking.store import database_file, tracking_uri
+from ..tracking.store import database_file, experiment_name, tracking_uri, without_secret
 
 RETRIES = 5  # nodes that one job may lose
 
@@ -37,14 +39,16 @@ def cluster(address: str, work: Callable[[Any], Any]) -> Iterator[Callable[[Any]
         raise SetupError(f"There is no Ray cluster at {address}. {str(error).partition(chr(10))[0]}") from None
     remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_on_node)
     # Keys are not sent, since Ray keeps what it is given. Nodes have them from their own environment or `.env`.
-    tracking = {name: os.environ.get(name, "") for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")}
+    tracking = without_secret(tracking_uri()), experiment_name()
     try:
-        yield lambda job: remote.remote(work, job, str(Path.cwd()), tracking).future()
+        yield lambda job: remote.remote(work, job, str(Path.cwd()), *tracking).future()
     finally:
         ray.shutdown()
 
 
-def _on_node(work: Callable[[Any], Any], job: Any, directory: str, variables: dict[str, str]) -> Any:
+def _on_node(work: Callable[[Any], Any], job: Any, directory: str, uri: str, experiment: str) -> Any:
     os.chdir(directory)
-    os.environ.update(variables)
+    known = (source.get("MLFLOW_TRACKING_URI") or "" for source in (os.environ, dotenv_values(".env")))
+    uri = next((own.strip() for own in known if without_secret(own.strip()) == uri), uri)
+    os.environ.update(MLFLOW_TRACKING_URI=uri, MLFLOW_EXPERIMENT_NAME=experiment)
     return work(job)

@@ -1,47 +1,77 @@
 """The MLflow run that holds the jobs of a comparison, a sweep or a campaign, or the losses of a training."""
 
 import json
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from ...optimizers.core.result import Result
 from ...programs.runtime.digest import digest
-from .store import KEY, open_experiment, tracking_uri, warn_of
+from .folder import program_files, write_texts
+from .store import tracking_uri, warn_of
 
 
 class Group:
     """As with all tracking, a failure is announced and the work goes on."""
 
     def __init__(self, kind: str, name: str, folder_id: str | None, settings: Mapping[str, Any] | None = None) -> None:
-        self.tags, self._id = {"rapoa.group": name}, None  # for the jobs' runs
-        try:
-            self._client, experiment = open_experiment(tracking_uri())
-            key = digest(folder_id, kind)
-            found = self._client.search_runs([experiment], f"tags.`{KEY}` = '{key}'")
-            tags = {KEY: key, "rapoa.kind": kind}
-            self._id = (
-                found[0] if found else self._client.create_run(experiment, tags=tags, run_name=name)
-            ).info.run_id
-            self._client.update_run(self._id, "RUNNING")
-            self.tags["mlflow.parentRunId"] = self._id
-            for setting, value in {} if found else (settings or {}).items():
-                self._client.log_param(self._id, setting, value)
-        except Exception as error:
-            warn_of(error)
+        from .mlflow_run import PARENT, TrackedRun
+
+        self.tags = {"rapoa.group": name}  # for the jobs' runs
+        self._kind, self._uri, self._run = kind, tracking_uri(), None
+        with self._tolerating():
+            tags = {"rapoa.kind": kind, "rapoa.folder": str(folder_id)}
+            self._run = TrackedRun.open(self._uri, digest(folder_id, kind), name, tags)
+            self.tags[PARENT] = self._run.id
+            self._run.record(settings=settings)
 
     def log(self, figures: Mapping[str, float], step: int = 0) -> None:
-        try:
-            for name, value in figures.items() if self._id else ():
-                self._client.log_metric(self._id, name, value, step=step)
-        except Exception as error:
-            warn_of(error)
+        with self._tolerating():
+            for name, value in figures.items() if self._run else ():
+                self._run.plot(name, {step: value})
 
-    def end(self, status: str, figures: Mapping[str, float], results: Any = None) -> None:
-        if self._id is None:
+    def end(
+        self, status: str, results: Mapping[str, Result] | None = None, data: Any = None, program: Path | None = None
+    ) -> None:
+        """`results` are a comparison's optimizers, or a sweep's winner, whose `program` is stored too."""
+        if self._run is None:
             return
-        self.log(figures)
-        try:
+        with self._tolerating():
+            with self._run.artifacts() as folder:
+                write_texts(folder, {"results.json": json.dumps(data, indent=1)} if data else {})
+                for file in program_files(Path(program)) if program else ():
+                    shutil.copyfile(file, folder / file.name)
             if results:
-                self._client.log_text(self._id, json.dumps(results, indent=1), "results.json")
-            self._client.set_terminated(self._id, status)
+                self._show(self._run, results)
+        with self._tolerating():
+            self._run.end(status)
+
+    def _show(self, run: Any, results: Mapping[str, Result]) -> None:
+        from PIL import Image
+
+        from .gains import gains_chart
+        from .mlflow_run import description, versioned
+
+        standings = {name: result.as_data() for name, result in results.items()}
+        if run.tags.get("rapoa.shown") == (shown := digest(standings)):
+            return
+        lines, figures, tags = [f"{name}: {result}" for name, result in results.items()], {}, {"rapoa.shown": shown}
+        with run.artifacts() as folder:
+            write_texts(folder, {"standings.json": versioned(results=standings)})
+            if self._kind == "sweep":
+                ((tags["winner"], winner),) = results.items()
+                lines, figures = [f"The winner is {tags['winner']}.", str(winner)], winner.figures
+            else:  # MLflow's own charts have neither intervals nor named rows
+                gains_chart([*results.items()]).savefig(folder / "gains.png", dpi=160, bbox_inches="tight")
+                with Image.open(folder / "gains.png") as chart:
+                    run.client.log_image(run.id, chart, key="gains", step=0, synchronous=True)
+        run.record(figures, tags | description(*lines))
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
-            warn_of(error)
+            warn_of(error, self._uri)

@@ -82,7 +82,7 @@ def test_a_raised_budget_extends_the_race(model, logged):
     assert [each.prompts for each in longer.lineage[:6]] == [each.prompts for each in short.lineage[:6]]
     assert len(longer.lineage) > len(short.lineage) >= 6
     (parent,) = [run for run in logged()[1] if "mlflow.parentRunId" not in run.data.tags]
-    assert parent.data.metrics["episodes"] > 60
+    assert parent.data.metrics["episodes"] == longer.played > short.played
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing():
