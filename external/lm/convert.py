@@ -19,8 +19,9 @@ from ..processes import uv_tool
 
 log = logging.getLogger("rapoa")
 
-# The converter gets its own environment, so the core install needs no PyTorch.
-CONVERTER = ("--from", "optimum-intel[openvino]>=2.4,<3")
+# The converter gets its own environment, so the core install needs no PyTorch. It calls `torch.jit.trace`, which
+# PyTorch 2.16 no longer has.
+CONVERTER = ("--from", "optimum-intel[openvino]>=2.4,<2.5", "--with", "torch>=2.9,<2.16")
 EXPORT = ("export", "openvino", "--task", "text-generation-with-past", "--weight-format", "int8")  # names the folder
 CONVERTED = "openvino_model.xml"
 FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "openvino_*"]  # no pickled weights

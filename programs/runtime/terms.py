@@ -37,10 +37,13 @@ _learned: dict[str, Terms] = {}
 
 
 def negotiated(lm: Any, request: Request, send: Callable[[Request], Response]) -> tuple[Request, Response]:
-    """The request that the model accepted, and its reply."""
+    """The request as the model took it, and its reply."""
     engine = lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", None)
     who = repr((lm.model, engine, lm.kwargs, request.config.reasoning))
     terms = known = _learned.get(who, Terms())
+    fixed = request.config.temperature not in (None, 1) and _fixes_temperature(lm, request)
+    if fixed and request.config.temperature != lm.kwargs.get("temperature"):
+        terms = known = replace(known, refused=known.refused | {"temperature"})
     room = None  # that this prompt leaves for a reply
     while True:
         sent = _fitted(lm, request, terms, room)
@@ -63,6 +66,9 @@ def negotiated(lm: Any, request: Request, send: Callable[[Request], Response]) -
                 raise
     if terms != known:  # only now is it certain that the refusals were read right
         _learned[who] = terms
+    # Some clients and gateways pass over a temperature that the model would refuse.
+    if fixed or any(each.field == "config.temperature" for each in response.adaptations):
+        sent = replace(sent, config=replace(sent.config, temperature=None))
     if sent is not request:
         _announce_changes(lm, request, sent, room)
     if response.finish_reason == "content_filter":
@@ -110,6 +116,14 @@ def _thinking(lm: Any, request: Request, terms: Terms) -> int:
     return DEEP_THINKING.get(str(effort), THINKING) if thinks or _bare(lm.model) in _thinkers() else 0
 
 
+def _fixes_temperature(lm: Any, request: Request) -> bool:
+    """Whether the table says that this model takes no temperature, under whichever provider or gateway."""
+    entry = {} if getattr(lm.engine, "deterministic", False) else _table().get(_bare(lm.model), {})
+    effort = request.config.reasoning.effort if request.config.reasoning else entry.get("default_reasoning_effort")
+    reasons = entry.get("litellm_provider") == "openai" and entry.get("supports_reasoning")
+    return entry.get("supports_sampling_params") is False or bool(reasons and effort not in ("off", "none"))
+
+
 def _refused_setting(lm: Any, sent: Request, error: dspy.LMError) -> str | None:
     """One that we chose. If the user did, the choice of what to do is theirs too."""
     for name in ("temperature", "seed"):
@@ -123,7 +137,7 @@ def _refused_setting(lm: Any, sent: Request, error: dspy.LMError) -> str | None:
 
 def _announce_changes(lm: Any, request: Request, sent: Request, room: int | None) -> None:
     asked, limit = request.config.max_tokens or 0, sent.config.max_tokens or 0
-    if sent.config.temperature != request.config.temperature:
+    if sent.config.temperature != request.config.temperature != 1:
         _announce(f"{lm.model} accepts only its own temperature, so its replies vary, and repeats are asked anew.")
     if limit > asked:
         _announce(f"{lm.model} reasons before it answers, so it may write more. Set max_tokens to limit that.")

@@ -130,17 +130,16 @@ def test_our_defaults_yield_to_a_reasoning_model(serve, hosted, caplog, way):
     assert len(server.bodies) <= 6 + 2 and caplog.text.count("only its own temperature") == 1
 
 
-def test_replies_at_the_models_own_temperature_are_journalled_but_never_shared(serve):
-    server = serve(reasoning_model)
-    lm = connect(api_base=server.url)
-    for asked in (2 + 8, 0):  # the agent faces a wall and stays there, so its descriptor's question repeats
-        server.answer = lambda body: (
-            server.bodies.append(body)
-            or (completion("PLAN: x\nACTION: drop") if reasoning_model(body).status == 200 else reasoning_model(body))
-        )
+@pytest.mark.parametrize(("model", "refused"), [("deployment", 2), ("openai/gpt-5.6", 1)])
+def test_replies_at_the_models_own_temperature_are_journalled_but_never_shared(serve, model, refused):
+    def answer(body):
+        return completion("PLAN: x\nACTION: drop") if reasoning_model(body).status == 200 else reasoning_model(body)
+
+    server = serve(answer, [model])
+    for asked in (refused + 8, 0):  # the agent stays where it is, so its descriptor's question repeats
         server.bodies.clear()
         terms._learned.clear()
-        with dspy.context(lm=lm), track("run"):
+        with dspy.context(lm=connect(api_base=server.url)), track("run"):
             SPA(max_steps=4)(env="babyai/goto", seed=3)
         assert len(server.bodies) == asked
 
