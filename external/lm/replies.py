@@ -62,15 +62,9 @@ def _reply(data: dict[str, Any], model: str, complaint: str) -> lm15.Response:
     if not isinstance(choice.get("message"), dict):
         raise lm15.ServerError(complaint)
     try:
-        response = lm15.response_from_openai_chat(data, model=model)
+        return lm15.response_from_openai_chat(data, model=model)
     except LookupError, TypeError, ValueError:
         raise lm15.ServerError(complaint) from None
-    if not (response.text or response.tool_calls) and response.usage.output_tokens == 0:  # no model has spoken
-        if "stats" in data:
-            raise lm15.ContextLengthError(f"{model} wrote nothing, as LM Studio does when a prompt is too long.")
-        if response.usage.input_tokens == 0 and response.finish_reason != "content_filter":
-            raise lm15.ServerError(complaint)
-    return response
 
 
 def _parsed(body: str) -> dict[str, Any]:

@@ -84,11 +84,17 @@ def room_left(error: dspy.LMError, asked: int) -> int | None:
 
 def whole(response: Response) -> Response:
     """Gateways report some failures inside a successful response, and LiteLLM renames their finish reason to stop."""
-    choices: Any = (response.provider_data or {}).get("choices") or [{}]
+    data: Any = response.provider_data or {}
+    choices = data.get("choices", [{}]) or [{"error": "it holds no choice"}]
     fields = choices[0] | (choices[0].get("provider_specific_fields") or {})
     reasons = [str(fields.get(name)).lower() for name in ("finish_reason", "native_finish_reason")]
     if fields.get("error") or set(reasons) & set(FAILED):
         raise LMServerError(f"{response.model} failed during its reply: {fields.get('error') or 'no cause was given'}.")
+    if not (response.text or response.tool_calls or response.usage.output_tokens != 0 or "content_filter" in reasons):
+        if "stats" in data:
+            raise ContextWindowExceededError(message="LM Studio wrote nothing, as it does when a prompt is too long.")
+        if response.usage.input_tokens == 0 and "usage" in data:
+            raise LMServerError(f"{response.model} neither read the prompt nor replied.")
     return response
 
 

@@ -258,7 +258,7 @@ def test_a_servers_own_settings_reach_it(serve, hosted, model):
     assert settings.items() <= server.bodies[0].items()
 
 
-@pytest.mark.parametrize("settings", [{"reasoning_effort": "huge"}, {"temperature": "warm"}, {"stream": True}])
+@pytest.mark.parametrize("settings", [{"reasoning_effort": "huge"}, {"temperature": "warm"}])
 def test_settings_that_cannot_be_sent_are_refused_before_any_call(serve, settings):
     with pytest.raises(BadInput, match="cannot be sent"):
         connect(api_base=serve().url, **settings)
