@@ -9,13 +9,16 @@ from dspy.utils.exceptions import ContextWindowExceededError
 
 from ...envs import check_env, make
 from ...external.tracking.store import database_file, open_experiment, tracking_uri
+from ...optimizers.core.asking import question_settings
 from ...programs import Agent, SetupError, Step
-from ...programs.runtime.calls import is_deterministic
+from ...programs.runtime.failures import Refused
+from ...programs.runtime.instructions import prompts_of
 from ..config.settings import load_config
 from ..display.terminal import Result, errors, plain, table
-from ..jobs.estimate import CHARS_PER_TOKEN, question_chars
+from ..jobs.estimate import CHARS_PER_TOKEN, PROMPT_CHARS, question_chars
 from ..jobs.job import Job
-from ..jobs.run import HELPERS
+
+LEAST_CHARS = 2000  # of a question, besides the prompts that it is about
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -24,10 +27,9 @@ def run(flags: dict[str, Any]) -> Result:
     job.connect()
     errors.print(plain("Asking each role's model..."))
     findings |= _agent(job) if isinstance(job.agent, Agent) else {}
-    tested: dict[int, str] = {}
-    for role in HELPERS:
-        lm = job.lms[role]
-        tested[id(lm)] = findings[role] = tested.get(id(lm)) or _long_prompt(lm, question_chars(job.config))
+    least = LEAST_CHARS + sum(map(len, prompts_of(job.agent).values()))
+    for role, chars in (("analyzer", question_chars(job.config)), ("mutator", PROMPT_CHARS)):
+        findings[role] = _question(job.lms[role], getattr(job.config, f"{role}_tokens"), chars, least)
     rows: list[list[object]] = [[name, text] for name, text in findings.items()]
     return Result(
         {"ok": True, "checks": findings}, [table(["check", "finding"], rows, (0, 1)), plain("Ready.", "bold")]
@@ -60,19 +62,37 @@ def _agent(job: Job) -> dict[str, str]:
     return models | {"first step": f"{step.action}, in {time.monotonic() - began:.1f} s"}
 
 
-def _long_prompt(lm: Any, chars: int) -> str:
-    """Every word is at least one token, so a server that counts fewer has cut the prompt."""
-    words = 50 if is_deterministic(lm) else chars // CHARS_PER_TOKEN  # the embedded model refuses, and never cuts
-    prompt = f"{secrets.token_hex(4)} {'north east south west ' * (words // 4)}\nReply with one word."
-    try:
-        counted = lm(build_request(lm, prompt, {"max_tokens": 16})).usage.input_tokens
-    except ContextWindowExceededError:
-        return f"{lm.model} refuses {words:,} tokens, so its evidence will be shortened to fit"
-    if not counted:
+def _question(lm: Any, max_tokens: int, chars: int, least: int) -> str:
+    """A question with the run's settings, of `chars` characters, halved down to `least` while it overflows."""
+    settings = question_settings(lm, max_tokens)
+    if getattr(lm.engine, "context", None):  # our own engines are slow, refuse no limit, and never cut a prompt
+        settings["max_tokens"], chars, least = 16, 200, 200
+    wanted = words = max(chars, least) // CHARS_PER_TOKEN
+    while True:
+        prompt = f"{secrets.token_hex(4)} {'go to the red door ' * (words // 5)}\nIgnore that, and reply with one word."
+        try:
+            response = lm(build_request(lm, prompt, settings))
+            break
+        except ContextWindowExceededError as error:
+            if words <= least // CHARS_PER_TOKEN:
+                raise SetupError(
+                    f"{lm.model} refuses a question of about {words:,} tokens, so no edit could be proposed. "
+                    f"Give it a larger context. {error.message}"
+                ) from None
+            words = max(words // 2, least // CHARS_PER_TOKEN)
+        except Refused as refusal:
+            raise SetupError(f"{lm.model} refuses a harmless question. {refusal}") from None
+    if not response.text:
+        raise SetupError(
+            f"{lm.model} gave an empty reply to a question of about {words:,} tokens. Give it a larger context, or, "
+            "if it reasons at length, a higher analyzer_tokens and mutator_tokens."
+        )
+    if not (counted := response.usage.input_tokens):
         return f"{lm.model} answers, but counts no tokens, so cutting cannot be ruled out"
-    if counted < 0.9 * words:
+    if counted < 0.8 * words:  # every word is at least one token
         raise SetupError(
             f"{lm.model} was sent about {words:,} tokens and read {counted:,}: its server cuts prompts silently. "
             "Enlarge its context (for Ollama, OLLAMA_CONTEXT_LENGTH), or lower evidence_chars."
         )
-    return f"{lm.model} read all of {counted:,} tokens"
+    shortened = f", but refuses {wanted:,}, so its evidence will be shortened to fit" if words < wanted else ""
+    return f"{lm.model} read all of {counted:,} tokens{shortened}"

@@ -90,7 +90,7 @@ def whole(response: Response) -> Response:
     reasons = [str(fields.get(name)).lower() for name in ("finish_reason", "native_finish_reason")]
     if fields.get("error") or set(reasons) & set(FAILED):
         raise LMServerError(f"{response.model} failed during its reply: {fields.get('error') or 'no cause was given'}.")
-    if not (response.text or response.tool_calls or response.usage.output_tokens != 0 or "content_filter" in reasons):
+    if response.finish_reason == "stop" and not response.text and response.usage.output_tokens == 0:
         if "stats" in data:
             raise ContextWindowExceededError(message="LM Studio wrote nothing, as it does when a prompt is too long.")
         if response.usage.input_tokens == 0 and "usage" in data:
