@@ -15,7 +15,7 @@ from ...programs.runtime.failures import Refused
 from ...programs.runtime.instructions import prompts_of
 from ..config.settings import load_config
 from ..display.terminal import Result, errors, plain, table
-from ..jobs.estimate import CHARS_PER_TOKEN, PROMPT_CHARS, question_chars
+from ..jobs.estimate import CHARS_PER_TOKEN, question_chars
 from ..jobs.job import Job
 
 LEAST_CHARS = 2000  # of a question, besides the prompts that it is about
@@ -28,7 +28,8 @@ def run(flags: dict[str, Any]) -> Result:
     errors.print(plain("Asking each role's model..."))
     findings |= _agent(job) if isinstance(job.agent, Agent) else {}
     least = LEAST_CHARS + sum(map(len, prompts_of(job.agent).values()))
-    for role, chars in (("analyzer", question_chars(job.config)), ("mutator", PROMPT_CHARS)):
+    chars = question_chars(job.config)
+    for role in ("analyzer", "mutator"):
         findings[role] = _question(job.lms[role], getattr(job.config, f"{role}_tokens"), chars, least)
     rows: list[list[object]] = [[name, text] for name, text in findings.items()]
     return Result(
