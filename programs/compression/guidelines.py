@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 from dspy.adapters.base import Prompt
 from dspy.lm15 import Message
 
+from ...envs.errors import BadInput
 from ..runtime.adapter import Block, LeanAdapter
 
 SLOT = re.compile(r"\{\{-?\s*(\w+)\s*-?\}\}")
@@ -27,10 +28,20 @@ class RefineObservation(dspy.Signature):
     reply: str = Block("the refined observation")
 
 
+class Compressed(NamedTuple):
+    """One call of a compressor."""
+
+    compressor: str
+    step: int  # the index of the one that it came before
+    inputs: dict[str, str]
+    result: str
+
+
+HISTORY, OBSERVATION = "history_compressor", "observation_compressor"
 # Each compressor's signature, and the heading after which its result begins.
 COMPRESSORS: dict[str, tuple[Any, str]] = {
-    "history_compressor": (SummarizeHistory, "History Summary"),
-    "observation_compressor": (RefineObservation, "Refined Observation"),
+    HISTORY: (SummarizeHistory, "History Summary"),
+    OBSERVATION: (RefineObservation, "Refined Observation"),
 }
 
 
@@ -44,11 +55,14 @@ def fault_of(compressor: str, guideline: str) -> str:
     return "It has a {% ... %} tag; only slots are filled in." if re.search(r"\{%.*?%\}", guideline) else ""
 
 
-def split(guideline: str) -> tuple[str, str]:
-    """The advice, and the rest from the paragraph with the first slot on."""
-    slot = SLOT.search(guideline)
-    advice = guideline[: slot.start()].rpartition("\n\n")[0] if slot else guideline
-    return advice, guideline[len(advice) :]
+def check(compressor: str, guideline: str) -> None:
+    if fault := fault_of(compressor, guideline):
+        raise BadInput(f"The guideline of the {compressor.replace('_', ' ')} cannot be used. {fault}")
+
+
+def replaced(inputs: Mapping[str, str]) -> str:
+    """The text in whose place the agent sees a compressor's result."""
+    return inputs["observation"] if "observation" in inputs else f"{inputs['prev_summary']}\n{inputs['history']}".strip()
 
 
 def result_of(compressor: str, reply: str) -> str:
