@@ -47,8 +47,8 @@ def _play(env: TextEnv, seed: int, actions: Any = None, beside: TextEnv | None =
         if beside:
             if other_ended:
                 beside.reset(seed=seed + 1)
-            other_ended = any(beside.step(rng.choice(beside.actions or [beside.default_action]))[2:4])
-        played.append(actions[index] if actions else rng.choice(env.actions or [env.default_action]))
+            other_ended = any(beside.step(_any_action(beside, rng))[2:4])
+        played.append(actions[index] if actions else _any_action(env, rng))
         observation, reward, terminated, truncated, info = env.step(played[-1])
         if not math.isfinite(float(reward)):
             raise BadInput(f"a reward was {reward}")
@@ -56,6 +56,10 @@ def _play(env: TextEnv, seed: int, actions: Any = None, beside: TextEnv | None =
         if terminated or truncated:
             break
     return played, record
+
+
+def _any_action(env: TextEnv, rng: random.Random) -> str:
+    return rng.choice(env.possible_actions() or [env.default_action])
 
 
 def _checked(observation: Any, info: Any) -> Any:

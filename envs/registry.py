@@ -1,33 +1,42 @@
 """Environments by name."""
 
+import ast
 import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode
-
-import dspy
 
 from .adopted import Adopted
 from .base import TextEnv
 from .errors import BadInput
-from .games.babyai import BabyAI
-from .games.crafter import Crafter
-from .games.nethack import MiniHack, NetHack
-from .games.textworld import TextWorld
-from .games.vault import Vault
+from .extras import imported
+
+if TYPE_CHECKING:
+    import dspy
 
 GROUP = "rapoa.envs"  # of entry points
-ENVS = {
-    f"{game.game}/{task}": (game, task)
-    for game in (BabyAI, Crafter, TextWorld, MiniHack, NetHack, Vault)
-    for task in game.tasks
+# For each shipped game: its factory within `games`, which is imported on first use, and its tasks, if they are fixed.
+GAMES = {
+    "babyai": ("babyai:BabyAI", "goto pickup open putnext pick_up_seq_go_to"),
+    "crafter": ("crafter:Crafter", "default"),
+    "textworld": ("textworld:TextWorld", "coin_collector treasure_hunter the_cooking_game"),
+    "minihack": (
+        "hosted:MiniHack",
+        "MazeWalk-9x9 MazeWalk-15x15 Corridor-R3 CorridorBattle-Dark Quest-Easy Quest-Medium Boxoban-Medium "
+        "Boxoban-Hard",
+    ),
+    "nethack": ("hosted:NetHack", "score"),
+    "vault": ("vault:Vault", "default"),
+    "gates": ("gates:Gates", "default"),
+    "gym": ("gym:gym", ""),
+    "textarena": ("hosted:TextArena", ""),
+    "gem": ("hosted:GEM", ""),
 }
-_FOLDED: dict[str, Any] = {name.lower(): entry for name, entry in ENVS.items()}
+ENVS = tuple(f"{game}/{task}" for game, (_, tasks) in GAMES.items() for task in tasks.split())
 
 
 def make(name: str, **options: Any) -> TextEnv:
@@ -39,7 +48,7 @@ def make(name: str, **options: Any) -> TextEnv:
     path = path.strip()
     options = {key: _typed(value) for key, value in parse_qsl(query, keep_blank_values=True)} | options
     factory: Any
-    factory, *task = _FOLDED.get(path.lower()) or _foreign(path)
+    factory, *task = (shipped := _shipped(path)) or _foreign(path)
     try:
         inspect.signature(factory).bind(*task, **options)
     except TypeError as error:
@@ -48,15 +57,17 @@ def make(name: str, **options: Any) -> TextEnv:
         raise BadInput(f"{path} {fault}. It has: {', '.join(known) or 'no options'}.") from None
     try:
         env = factory(*task, **options)
-        return env if isinstance(env, TextEnv) else Adopted(env)
+        return env if isinstance(env, TextEnv) else Adopted(env, _words_for(env))
     except Exception as error:
-        if isinstance(error, ValueError) and ":" not in path:
+        if isinstance(error, ValueError) and (shipped or ":" not in path):
             raise
         raise BadInput(f"{path} cannot be made: {type(error).__name__}: {error}") from error
 
 
 def episodes(name: str, seeds: Iterable[int], **options: Any) -> list[dspy.Example]:
     """One DSPy example for each seed, with the inputs `env` and `seed`."""
+    import dspy
+
     make(name, **options).close()
     if options:
         name += ("&" if "?" in name else "?") + urlencode(options)
@@ -69,20 +80,21 @@ def constants(name: str) -> TextEnv:
     return make(name)
 
 
-def imported(path: str) -> Any:
-    """What `my_module:name` names. The working directory is searched last, so that it shadows nothing."""
+def _shipped(path: str) -> tuple[Callable[..., Any], str] | None:
+    family, _, task = path.partition("/")
+    factory, tasks = GAMES.get(family.lower(), ("", ""))
+    if tasks:
+        task = next((known for known in tasks.split() if known.lower() == task.lower()), "")
+    return (_within_games(factory), task) if factory and task else None
+
+
+def _words_for(env: Any) -> Any:
+    return _within_games("toy_text:words_for")(getattr(env, "unwrapped", env))
+
+
+def _within_games(path: str) -> Any:
     module, _, name = path.partition(":")
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    try:
-        found = functools.reduce(
-            getattr, name.split("."), importlib.import_module(module.removesuffix(".py").replace("/", "."))
-        )
-    except Exception as error:
-        raise BadInput(f"{path} cannot be imported: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise BadInput(f"{path} is neither a class nor a function.")
-    return found
+    return getattr(importlib.import_module(f".games.{module}", __package__), name)
 
 
 def _foreign(path: str) -> tuple[Callable[..., Any], *tuple[str, ...]]:
@@ -94,7 +106,7 @@ def _foreign(path: str) -> tuple[Callable[..., Any], *tuple[str, ...]]:
         return (whole.load(),)
     if found := _entry_points().get(family.lower()):
         return found.load(), task
-    names = [*ENVS, *(f"{name}/..." for name in _entry_points())]
+    names = [*ENVS, *(f"{name}/..." for name in (*GAMES, *_entry_points()) if not GAMES.get(name, ("", ""))[1])]
     raise BadInput(f"Unknown environment {path!r}. Give my_module:factory, or one of: {', '.join(names)}.")
 
 
@@ -104,9 +116,7 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def _typed(value: str) -> Any:
-    for kind in (int, float):
-        try:
+    for kind in (ast.literal_eval,) if value.startswith("[") else (int, float):
+        with suppress(ValueError, SyntaxError):
             return kind(value)
-        except ValueError:
-            pass
     return {"true": True, "false": False}.get(value.lower(), value)

@@ -16,7 +16,7 @@ FACING = {(-1, 0): "west", (1, 0): "east", (0, -1): "north", (0, 1): "south"}
 class Crafter(TextEnv):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
     render_mode = "rgb_array"
-    game, tasks = "crafter", ("default",)
+    game = "crafter"
     actions = (  # in Crafter's order
         "Noop",
         *(f"Move {side}" for side in ("West", "East", "North", "South")),

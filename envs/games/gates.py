@@ -12,7 +12,7 @@ PASSWORDS = ("heron", "maple", "amber", "comet", "thistle", "walnut", "otter", "
 
 
 class Gates(TextEnv):
-    game, tasks = "gates", ("default",)
+    game, free = "gates", True
     about = "You walk through an old house to a row of gates, each with its own password. A wrong word ends the game."
     rules = (
         "Each gate's password is given once, in one of the rooms. The gates come after the last room, in another "

@@ -38,7 +38,7 @@ _LOADING = threading.Lock()  # TextWorld's parser of game logic is one object fo
 
 
 class TextWorld(TextEnv):
-    game, tasks = "textworld", tuple(TASKS)
+    game = "textworld"
     default_action = "look"
     step_cap = 80
 

@@ -15,7 +15,7 @@ STATES = ("thick with dust", "draped in cobwebs", "worn by long use", "stained b
 
 
 class Vault(TextEnv):
-    game, tasks = "vault", ("default",)
+    game, free = "vault", True
     about = "You walk through an old house to its vault, which one of six levers opens. A wrong lever seals it."
     rules = (
         "Something in an early room says which lever opens the vault, and nothing later repeats it. The vault is in "

@@ -12,8 +12,12 @@ from rapoa.programs import SPA, Chat, RobustCoT
 from rapoa.programs.agents.starting import rules_for
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
-QUICK = ("babyai", "vault", "guessing")
+QUICK = ("babyai", "vault", "gates", "guessing", "gym")
 GAMES = ("crafter/default", "textworld/coin_collector", "minihack/MazeWalk-9x9", "nethack/score")
+OUTSIDE = (
+    *("gym/Blackjack-v1", "gym/Taxi-v4", "gym/FrozenLake-v1", "gym/CliffWalkingSlippery-v1"),
+    *("textarena/GuessTheNumber-v0", "textarena/TicTacToe-v0", "gem/game:Mastermind-v0-easy"),
+)
 
 
 def marked(names):
@@ -23,19 +27,19 @@ def marked(names):
 @pytest.fixture
 def name(request, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(EXAMPLES)
-    if "Boxoban" in request.param:  # its levels are a download, so one of ours stands in
-        pytest.importorskip("minihack")
+    name = request.param
+    if "Boxoban" in name:  # its levels are a download, so one of ours stands in
         for folder in ("medium/train", "hard"):
             (tmp_path / folder).mkdir(parents=True)
             (tmp_path / folder / "0.txt").write_text("; 0\n######\n#@$ .#\n######\n\n; 1\n######\n#. $@#\n######\n\n")
-        monkeypatch.setattr("minihack.envs.boxohack.LEVELS_PATH", str(tmp_path))
+        name += f"?levels={tmp_path}"
     try:
-        make(request.param)
+        make(name)
     except ValueError as error:
-        if "extra" not in str(error):
+        if "uv sync --extra" not in str(error):
             raise
         pytest.skip(str(error))
-    return request.param
+    return name
 
 
 def played(name, seed, steps=25):
@@ -43,14 +47,14 @@ def played(name, seed, steps=25):
     with make(name) as env:
         record.append(env.reset(seed=seed)[0])
         for _ in range(steps):
-            observation, reward, *ended, _ = env.step(env.solver_action() or rng.choice(env.actions))
+            observation, reward, *ended, _ = env.step(env.solver_action() or rng.choice(env.possible_actions()))
             record.append((observation, reward))
             if any(ended):
                 break
     return record
 
 
-@pytest.mark.parametrize("name", marked([*ENVS, "guessing:Guess"]), indirect=True)
+@pytest.mark.parametrize("name", marked([*ENVS, *OUTSIDE, "guessing:Guess"]), indirect=True)
 def test_the_contract(name):
     findings = check_env(name)
     assert findings["a seed"] == "repeats its episode" and findings["other seeds"] == "give other episodes"
@@ -58,7 +62,10 @@ def test_the_contract(name):
         observation, _ = env.reset(seed=0)
         assert observation in env.observation_space and env.action_space.sample() in env.action_space
         for text in ("", "save", "\x00 <b>\n漢" * 99):
-            assert env.step(text)[0] in env.observation_space
+            observation, _, ended, _, _ = env.step(text)
+            assert observation in env.observation_space
+            if ended:
+                env.reset(seed=0)
         assert len(rules_for(env)) > 50 and env.step_cap
     for kind in (SPA, RobustCoT, Chat):
         plain, guided = (
@@ -69,7 +76,7 @@ def test_the_contract(name):
     assert random_play(name, 0, 10) == random_play(name, 0, 10) is not None
 
 
-@pytest.mark.parametrize("name", marked(["babyai/open", *GAMES]), indirect=True)
+@pytest.mark.parametrize("name", marked(["babyai/open", *GAMES, *OUTSIDE[-3:]]), indirect=True)
 def test_32_parallel_episodes_do_not_disturb_each_other(name):
     alone = [played(name, seed) for seed in range(2)]
     with ThreadPoolExecutor(32) as pool:
@@ -77,7 +84,7 @@ def test_32_parallel_episodes_do_not_disturb_each_other(name):
 
 
 @pytest.mark.parametrize(
-    "name", marked([name for name in ENVS if name.startswith(("textworld", "vault"))]), indirect=True
+    "name", marked([*(name for name in ENVS if name.startswith(("textworld", "vault"))), "gym/Taxi-v4"]), indirect=True
 )
 def test_the_solver_wins(name):
     reference = solver_play(name, 0)

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.slow
 GAMES = {
     "crafter/default": ("crafter", "Do"),
     "textworld/coin_collector": ("textworld", "go east"),
-    "minihack/MazeWalk-9x9": ("minihack", "east"),
-    "nethack/score": ("nle", "search"),
+    "minihack/MazeWalk-9x9": ("rapoa", "east"),
+    "nethack/score": ("rapoa", "search"),
 }
 
 

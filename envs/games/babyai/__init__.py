@@ -9,7 +9,7 @@ from minigrid.utils.baby_ai_bot import BabyAIBot
 
 from ...base import Observation, TextEnv
 from ...errors import BadInput
-from .level import TASKS, Level
+from .level import Level
 from .scene import describe
 from .search import winning_actions
 
@@ -23,7 +23,6 @@ class BabyAI(TextEnv):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
     render_mode = "rgb_array"
     game = "babyai"
-    tasks = TASKS
     free = True
     actions = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle")  # in Minigrid's order
     default_action = "go forward"

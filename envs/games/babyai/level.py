@@ -9,7 +9,6 @@ from minigrid.core.roomgrid import RoomGrid
 from minigrid.envs.babyai.core import verifier
 from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
 
-TASKS = ("goto", "pickup", "open", "putnext", "pick_up_seq_go_to")
 HELD_OUT = {("yellow", "box"), ("red", "key"), ("green", "ball")}  # no mission names these
 
 
