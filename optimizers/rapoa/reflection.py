@@ -25,6 +25,7 @@ class Analyze(dspy.Signature):
     editable_modules: str = dspy.InputField()
     earlier_edits: str = dspy.InputField()
     episodes: str = dspy.InputField()
+    review: str = dspy.OutputField(desc="how each episode ended, and the steps that you marked, each with its reason")
     problem: str = dspy.OutputField(desc="what went wrong or notably well, and why it is one module's doing")
     kind: Literal["failure", "insight", "skip"] = dspy.OutputField(desc="failure, insight or skip")
     module: str = dspy.OutputField(desc="the module responsible")
@@ -41,6 +42,7 @@ class Analyze(dspy.Signature):
 
 class Mutate(dspy.Signature):
     world_rules: str | None = dspy.InputField()
+    earlier_edits: str = dspy.InputField()
     module: str = dspy.InputField()
     current_prompt: str = dspy.InputField()
     diagnosis: str = dspy.InputField()
@@ -63,7 +65,7 @@ class Reflection:
                 evidence.resample()
             if diagnoses := self.analyze(prompts, evidence, lineage):
                 for diagnosis in diagnoses:
-                    yield self.mutate(prompts, evidence, diagnosis)
+                    yield self.mutate(prompts, evidence, lineage, diagnosis)
                 return
 
     def analyze(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> list[dict[str, str]]:
@@ -99,15 +101,17 @@ class Reflection:
             emit(Noted(f"Cycle {evidence.cycle}: the analyzer skipped a sample ({reason})."))
         return diagnoses
 
-    def mutate(self, prompts: Prompts, evidence: Evidence, diagnosis: dict[str, str]) -> Proposal:
+    def mutate(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate], diagnosis: dict[str, str]) -> Proposal:
         module = diagnosis["module"]
         inputs = {
             "world_rules": evidence.rules,
             "module": module,
             "current_prompt": f"<prompt>\n{prompts[module]}\n</prompt>",
-            "diagnosis": "\n".join(f"- {part.replace('_', ' ')}: {diagnosis[part]}" for part in PARTS[2:]),
+            "diagnosis": "\n".join(f"- {part.replace('_', ' ')}: {diagnosis[part]}" for part in ("kind", *PARTS[2:])),
         }
-        reply = self.mutator(inputs=lambda _: inputs)
+        reply = self.mutator(
+            inputs=lambda share: inputs | {"earlier_edits": write_lineage(lineage[int(len(lineage) * (1 - share)) :])}
+        )
         text = reply.new_prompt.rpartition("<prompt>")[2].partition("</prompt>")[0].strip()
         if text.startswith("```") and text.endswith("```"):
             text = text.partition("\n")[2].removesuffix("```").strip()

@@ -1,6 +1,7 @@
 # BALROG's RobustCoT agent under the paper's protocol.
 tasks: [babyai/goto, babyai/pickup, babyai/open, babyai/putnext, babyai/pick_up_seq_go_to]
 test_inference_seeds: 2-7
+sampling: {temperature: 0.6, max_tokens: 8092}  # as the authors' code sends them
 protocol: paper
 agent: robust-cot
 conditions:

@@ -1,6 +1,7 @@
 # How the acceptance threshold matters, under both selection pressures.
 tasks: [babyai/goto, babyai/pickup, babyai/open, babyai/putnext, babyai/pick_up_seq_go_to]
 test_inference_seeds: 2-7
+sampling: {temperature: 0.6, max_tokens: 8092}  # as the authors' code sends them
 protocol: paper
 prompts: guided
 conditions:
