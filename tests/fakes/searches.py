@@ -43,9 +43,8 @@ def search(rule="Be brief.", key="search", edits=1, confirmed=True):
 
 def answer(system, question, seed=None):
     """Right on even tickets, and on all once it is told to be brief."""
-    return "[[ ## desk ## ]]\n" + (
-        "sales" if "brief" in system or "Ticket 0" in question or "Ticket 2" in question else "it"
-    )
+    right = "brief" in system or "Ticket 0" in question or "Ticket 2" in question
+    return f"<desk>{'sales' if right else 'repairs'}</desk>"
 
 
 def evaluated(program, label):
