@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,9 @@ def read_entries(store: Store, names: Sequence[str]) -> tuple[list[Entry], list[
         taken.add(_id(final))
         entry = _entry(final or run, episodes.get(_id(final), []))
         entry.unit, entry.start = run.data.tags.get(PARENT, _id(run)), episodes.get(_id(start), [])
-        result = result or _reconstructed(run, entry, store)
+        result = result or _reconstructed(run, store)
+        if not result.examples and (scores := pairs(entry)):
+            result = result.measured(*(list(side.values()) for side in scores))
         entry.search = Search(
             _name(run), run.data.params, run.data.metrics, story["curve"], story["candidates"], result
         )
@@ -94,12 +95,11 @@ def _entry(run: Any, episodes: list[Episode]) -> Entry:
     return Entry(run.data.tags.get(PARENT, _id(run)), group, condition, _task(run), model, episodes, run.data.metrics)
 
 
-def _reconstructed(search: Any, entry: Entry, store: Store) -> Result:
-    """Release 0.3 stored no result, but all that it is made from."""
+def _reconstructed(search: Any, store: Store) -> Result:
+    """Release 0.3 stored no result."""
     changed = _tag(search, "program") != _tag(search, "result")
-    result = Result(changed, "The search changed the program." if changed else "Nothing was kept.")
-    result = replace(result, diff=store.text(search, "diff.txt"))
-    return result.measured(*(list(side.values()) for side in scores)) if (scores := pairs(entry)) else result
+    reason = "The search changed the program." if changed else "Nothing was kept."
+    return Result(changed, reason, store.text(search, "diff.txt"))
 
 
 def _add_standings(store: Store, units: dict[str, list[Entry]]) -> list[Trial]:

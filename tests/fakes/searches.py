@@ -20,7 +20,7 @@ def edited(rule):
 
 def begin(rule="Be brief.", key="search", edits=1):
     """Every edit but the first is rejected, and builds on that one."""
-    emit(Started("optimize", key, {"optimizer": "scripted", "program": "Predict"}, START, prompts_of(START), 10))
+    emit(Started("optimize", key, {"optimizer": "scripted", "self_model": "scripted"}, START, prompts_of(START), 10))
     emit(Best(prompts_of(START), 0.2))
     best = edited(rule)
     for number in range(1, edits + 1):
