@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import dspy
+from dspy.utils.exceptions import AdapterParseError
 
 from ...envs import Observation, TextEnv, make
 from ...envs.base import ending_of, facts_of
@@ -130,6 +131,8 @@ class Agent(dspy.Module):
             ):
                 decide = functools.partial(self.compression.decide, self) if self.compression else self.decide
                 decision = dict(decide(mission, seen, past))
+        except AdapterParseError:
+            decision = {"action": "", "parse_failed": True}
         except dspy.LMError as error:
             raise stop_for(error) from None
         if not game.accepts(decision["action"]) and not (self.may_give_up and _gives_up(game, decision["action"])):

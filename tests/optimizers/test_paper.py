@@ -133,3 +133,11 @@ def test_an_ordinary_program_is_compiled_from_its_trace(model, settings):
         dspy.Predict("question -> answer"), trainset=trainset
     )
     assert result(question="new").answer == "yes"
+
+
+def test_the_mutator_sees_the_earlier_edits_and_their_outcomes(model):
+    requests = model()
+    optimizer = RAPOA(episode_return, threshold=2, **SMALL | {"cycles": 2})
+    optimizer.compile(SPA(max_steps=1), trainset=episodes("babyai/goto", range(6)))
+    first, *_, last = (question for system, question, _ in requests if "NEW PROMPT:" in system)
+    assert "Earlier edits: none" in first and f"{optimizer.lineage[0].notes['change']} (rejected" in last
