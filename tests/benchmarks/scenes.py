@@ -31,7 +31,7 @@ def main() -> None:
                 texts.append(time.perf_counter() - stepped)
                 steps.append(stepped - began)
         game.close()
-        print(f"| `{name}` | {"" if hosted else f"{1000 * fmean(texts):.2f}"} | {1000 * fmean(steps):.2f} |")
+        print(f"| `{name}` | {'' if hosted else f'{1000 * fmean(texts):.2f}'} | {1000 * fmean(steps):.2f} |")
 
 
 if __name__ == "__main__":
