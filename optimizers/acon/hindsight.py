@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import dspy
+
 from ...programs import Step
 from ...programs.compression.context import Compression
 from ...programs.compression.guidelines import HISTORY, Compressed, replaced
@@ -22,12 +24,18 @@ SENTENCE_CHARS = 240
 SENTENCE_END = re.compile(r"(?<=[.!?。])\s+|\n")
 SPEAKER = re.compile(r"^(USER|ASSISTANT): ")
 
+type Task = tuple[str, int]  # an environment and a seed
+
+
+def task_of(example: dspy.Example) -> Task:
+    return example.env, example.seed
+
 
 @dataclass(frozen=True)
 class Attempt:
     """An episode, whether this search played it or an earlier run did."""
 
-    seed: int
+    task: Task
     won: bool
     steps: Sequence[Step]
     calls: Sequence[Compressed] = ()
@@ -35,10 +43,10 @@ class Attempt:
 
     @classmethod
     def of(cls, rollout: Rollout, compression: Compression) -> Self:
-        played = rollout.trajectory
+        task, played = task_of(rollout.example), rollout.trajectory
         if played is None:
-            return cls(rollout.example.seed, False, ())
-        return cls(played.seed, rollout.won, played.steps, compression.calls(played), rollout.feedback or played.report)
+            return cls(task, False, ())
+        return cls(task, rollout.won, played.steps, compression.calls(played), rollout.feedback or played.report)
 
     def calls_of(self, compressor: str) -> list[Compressed]:
         """Those that took effect."""
@@ -58,7 +66,7 @@ class Fact(NamedTuple):
 class Case:
     """A compression, with the facts that its result had to keep."""
 
-    seed: int
+    task: Task
     call: Compressed
     facts: Sequence[Fact]
     mended: bool = False  # whether its previous summary was given back the facts that had been lost before
@@ -82,7 +90,9 @@ class Case:
 
 @functools.lru_cache(4096)
 def words_of(text: str) -> frozenset[str]:
-    return frozenset(word for word in map(str.casefold, re.findall(r"\w+", text)) if len(word) > 2 or not word.isalpha())
+    return frozenset(
+        word for word in map(str.casefold, re.findall(r"\w+", text)) if len(word) > 2 or not word.isalpha()
+    )
 
 
 def habits_of(attempts: Sequence[Attempt]) -> frozenset[str]:
@@ -114,7 +124,7 @@ def cases_of(compressor: str, attempt: Attempt, good: Attempt, habits: frozenset
         # A fact's own sentence goes first, since it is a better source than a summary's wording of it.
         sources = [fact.sentence for fact in known if compressor == HISTORY]
         known = _facts(sources, sentences(text), {word: good.steps[uses[word]] for word in sorted(needed)})
-        yield Case(attempt.seed, call, known, mended)
+        yield Case(attempt.task, call, known, mended)
 
 
 def written(facts: Iterable[Fact]) -> str:
@@ -134,7 +144,9 @@ def excerpt(text: str, facts: Sequence[Fact], chars: int) -> str:
     margin = max(0, chars - sum(end - begin for begin, end in places)) // (2 * len(places))
     parts, done = [], 0
     for begin, end in places:
-        begin, end = max(done, begin - margin), max(done, end + margin)
+        begin = (text.find(" ", begin - margin, begin) + 1 or begin) if begin > margin else 0  # whole words only
+        end = max(end, text.rfind(" ", end, end + margin)) if end + margin < len(text) else len(text)
+        begin, end = max(done, begin), max(done, end)
         parts += [" [...] "] * (begin > done) + [text[begin:end]]
         done = end
     return "".join(parts + [" [...]"] * (done < len(text))).strip()

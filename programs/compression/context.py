@@ -156,7 +156,10 @@ def _written(steps: Sequence[Step], turns: range, pending: bool = False) -> str:
 
 
 def compressed(
-    agent: Any, kind: Kind = "history", guidelines: Mapping[str, str] | None = None, **settings: Unpack[CompressionOptions]
+    agent: Any,
+    kind: Kind = "history",
+    guidelines: Mapping[str, str] | None = None,
+    **settings: Unpack[CompressionOptions],
 ) -> Any:
     """A copy of an agent whose context is compressed. `guidelines` are by compressor, and default to the naive ones.
 

@@ -62,7 +62,9 @@ def check(compressor: str, guideline: str) -> None:
 
 def replaced(inputs: Mapping[str, str]) -> str:
     """The text in whose place the agent sees a compressor's result."""
-    return inputs["observation"] if "observation" in inputs else f"{inputs['prev_summary']}\n{inputs['history']}".strip()
+    return (
+        inputs["observation"] if "observation" in inputs else f"{inputs['prev_summary']}\n{inputs['history']}".strip()
+    )
 
 
 def result_of(compressor: str, reply: str) -> str:
