@@ -13,12 +13,13 @@ from ...optimizers.core.asking import question_settings
 from ...programs import Agent, SetupError, Step
 from ...programs.runtime.failures import Refused
 from ...programs.runtime.instructions import prompts_of
+from ...prompts import load
 from ..config.settings import load_config
 from ..display.terminal import Result, errors, plain, table
 from ..jobs.estimate import CHARS_PER_TOKEN, question_chars
 from ..jobs.job import Job
 
-LEAST_CHARS = 2000  # of a question, besides the prompts that it is about
+LEAST_CHARS = 1000  # of a question, besides the prompts that it is about
 
 
 def run(flags: dict[str, Any]) -> Result:
@@ -27,7 +28,8 @@ def run(flags: dict[str, Any]) -> Result:
     job.connect()
     errors.print(plain("Asking each role's model..."))
     findings |= _agent(job) if isinstance(job.agent, Agent) else {}
-    least = LEAST_CHARS + sum(map(len, prompts_of(job.agent).values()))
+    least = len(load("optimizer/analyzer")) if job.config.protocol == "paper" else 0
+    least += LEAST_CHARS + sum(map(len, prompts_of(job.agent).values()))
     chars = question_chars(job.config)
     for role in ("analyzer", "mutator"):
         findings[role] = _question(job.lms[role], getattr(job.config, f"{role}_tokens"), chars, least)

@@ -24,9 +24,17 @@ SMALLEST_SHARE = 1 / 128
 class Role(dspy.Module):
     """A signature, the prompt file that instructs it, and the model that plays it."""
 
-    def __init__(self, role: str, signature: Any, prompt: str, lm: dspy.BaseLM | None, max_tokens: int) -> None:
+    def __init__(
+        self,
+        role: str,
+        signature: Any,
+        prompt: str,
+        lm: dspy.BaseLM | None,
+        max_tokens: int,
+        temperature: float = TEMPERATURE,
+    ) -> None:
         super().__init__()
-        self.max_tokens, self._given = max_tokens, lm
+        self.max_tokens, self.temperature, self._given = max_tokens, temperature, lm
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
         self.predict.lm = managed(lm)
         self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
@@ -47,7 +55,7 @@ class Role(dspy.Module):
                 limit = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
                 try:
                     with dspy.context(adapter=LeanAdapter(choices)):
-                        reply = self.predict(**question, config=question_settings(self._given, limit))
+                        reply = self.predict(**question, config=question_settings(self._given, limit, self.temperature))
                 except ContextWindowExceededError:
                     asked = question
                 except Refused as refusal:
@@ -64,11 +72,11 @@ class Role(dspy.Module):
         return dspy.Prediction(**dict.fromkeys(self.predict.signature.output_fields, ""))
 
 
-def question_settings(lm: Any, max_tokens: int) -> dict[str, Any]:
+def question_settings(lm: Any, max_tokens: int, temperature: float = TEMPERATURE) -> dict[str, Any]:
     """Those of a question to `lm`, or else to the configured model, whose own limits are the program's."""
     shared = lm is None or lm is dspy.settings.lm
     lm = lm or dspy.settings.lm
-    settings: dict[str, Any] = {"temperature": TEMPERATURE} if lm.kwargs.get("temperature") is None else {}
+    settings: dict[str, Any] = {"temperature": temperature} if lm.kwargs.get("temperature") is None else {}
     if shared or not given_limit(lm):
         settings["max_tokens"] = max_tokens
     return settings | ({"stop": None} if shared else {})
