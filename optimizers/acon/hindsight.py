@@ -69,12 +69,13 @@ class Case:
     task: Task
     call: Compressed
     facts: Sequence[Fact]
-    mended: bool = False  # whether its previous summary was given back the facts that had been lost before
+    restored: Sequence[Fact] = ()  # those that had been lost before, and are put back into its previous summary
 
     @property
     def lost(self) -> list[Fact]:
         """The facts that disappeared here."""
-        return [] if self.mended else [fact for fact in self.facts if not fact.kept_in(self.call.result)]
+        gone = {fact.sentence for fact in self.restored}
+        return [fact for fact in self.facts if fact.sentence not in gone and not fact.kept_in(self.call.result)]
 
     @property
     def carried(self) -> list[Fact]:
@@ -116,15 +117,15 @@ def cases_of(compressor: str, attempt: Attempt, good: Attempt, habits: frozenset
     for call in attempt.calls_of(compressor):
         # Once two episodes have parted, their steps no longer correspond.
         since, summary = min(call.step, parted), call.inputs.get("prev_summary", "")
-        mended = compressor == HISTORY and not all(fact.kept_in(summary) for fact in known)
-        if mended:
+        known = known if compressor == HISTORY else []
+        if restored := [fact for fact in known if not fact.kept_in(summary)]:
             call = call._replace(inputs=call.inputs | {"prev_summary": written(known)})
         text = replaced(call.inputs)
         needed = {word for word in words_of(text) - words_of(call.inputs["task"]) if uses.get(word, -1) >= since}
         # A fact's own sentence goes first, since it is a better source than a summary's wording of it.
-        sources = [fact.sentence for fact in known if compressor == HISTORY]
+        sources = [fact.sentence for fact in known]
         known = _facts(sources, sentences(text), {word: good.steps[uses[word]] for word in sorted(needed)})
-        yield Case(attempt.task, call, known, mended)
+        yield Case(attempt.task, call, known, restored)
 
 
 def written(facts: Iterable[Fact]) -> str:
