@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import gymnasium
 from gymnasium import spaces
@@ -73,6 +73,11 @@ class TextEnv(gymnasium.Env[Observation, str]):
     def __init__(self) -> None:
         self.observation_space = spaces.Dict({"mission": AnyText(), "text": AnyText()})  # pyright: ignore
         self.action_space = Choice(self.actions) if self.actions else AnyText()
+
+    def __exit__(self, *_: object) -> Literal[False]:
+        """Gymnasium's own is declared as if it could swallow an exception."""
+        self.close()
+        return False
 
     def accepts(self, action: str) -> bool:
         return action in self.actions if self.actions else bool(action.strip())

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import gem  # pyright: ignore[reportMissingImports]
-from gem.envs.registration import ENV_REGISTRY  # pyright: ignore[reportMissingImports]
+from gem.envs.registration import ENV_REGISTRY, make  # pyright: ignore[reportMissingImports]
 
 SHOWN = 200  # of the latest messages
 STEP_CAP = 500  # where a game names no limit
@@ -27,7 +26,7 @@ class Game:
         self._puzzle, self._told = task.startswith("rg:"), []
         self._evaluated = task.removeprefix("rg:") in EVALUATED
         # A puzzle is drawn from a list, and in GEM's own list of 500, test seeds would meet those of training.
-        self._game = gem.make(task, **({"size": 10**9} if self._puzzle else {}) | options)
+        self._game = make(task, **({"size": 10**9} if self._puzzle else {}) | options)
         known = [name for name in inspect.signature(type(self._game)).parameters if name != "_"]
         if unknown := sorted(options.keys() - known):  # GEM would ignore it
             raise ValueError(f"It has no option {unknown[0]!r}. It has: {', '.join(known)}.")

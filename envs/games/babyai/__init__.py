@@ -14,6 +14,7 @@ from .scene import describe
 from .search import winning_actions
 
 MAX_DISTRACTORS = 16  # a fuller room rarely leaves every object reachable, so generating one takes very long
+THINGS = re.compile(rf"\b(?:{'|'.join(COLOR_NAMES)}) (?:ball|box|key|door)\b")
 COMPASS = ("east", "south", "west", "north")
 
 
@@ -26,7 +27,7 @@ class BabyAI(TextEnv):
     free = True
     actions = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle")  # in Minigrid's order
     default_action = "go forward"
-    things = re.compile(rf"\b(?:{'|'.join(COLOR_NAMES)}) (?:ball|box|key|door)\b")
+    things = THINGS
 
     def __init__(self, task: str, distractors: int = 8) -> None:
         if not isinstance(distractors, int) or not 0 <= distractors <= MAX_DISTRACTORS:
@@ -69,7 +70,7 @@ class BabyAI(TextEnv):
         lines = sorted(scene.splitlines(), key=lambda line: sum(map(int, re.findall(r"\d+", line))))
         places = {
             name: next((line.partition(name)[2].strip() or "with you" for line in lines if name in line), "not in view")
-            for name in self.things.findall(mission)
+            for name in THINGS.findall(mission)
         }
         return " ".join(f"The {name} is {place}." for name, place in places.items())
 
