@@ -3,6 +3,7 @@
 import enum
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -78,7 +79,8 @@ class Adopted(TextEnv):
         return self._observe(seen), float(reward), bool(terminated), bool(truncated), dict(info)
 
     def render(self) -> Any:
-        return self.env.render() if self.render_mode in ("rgb_array", "ansi") else None
+        with suppress(NotImplementedError):  # Gymnasium's own
+            return self._called("render")
 
     def close(self) -> None:
         self._called("close")

@@ -45,7 +45,7 @@ class Game:
         return self._turn()[::4]
 
     def step(self, action: str) -> Any:
-        self._over = self._over or self._game.step(action)[0]  # the others may end a game before its first move
+        self._over = self._over or _played(self._game, action)  # the others may end a game before its first move
         return self._turn()
 
     def moves(self) -> Iterator[str]:
@@ -66,7 +66,7 @@ class Game:
         for move in random.sample(candidates, len(candidates) * (not self._over)):
             trial, refused, dice = copy.deepcopy(self._bare, {id(self._bare.state.logs): []}), [], random.getstate()
             trial.state.set_invalid_move = lambda *_, seen=refused, **__: seen.append(True)
-            trial.step(move)
+            _played(trial, move)
             random.setstate(dice)
             if not refused:
                 yield move
@@ -127,3 +127,11 @@ class Game:
             "mission": "\n".join(text for _, text, kind in told if kind is Kind.PROMPT).strip(),
             "text": "\n".join([*lines[-SHOWN:], *boards[-1:]]).strip() or "No move has been made.",
         }
+
+
+def _played(game: Any, move: str) -> bool:
+    """Whether the game is over. Some games raise at a malformed move, such as a8a8 in chess, which is only illegal."""
+    try:
+        return game.step(move)[0]
+    except Exception:
+        return game.step("")[0]

@@ -14,6 +14,7 @@ from ..core.settings import Asking
 from ..core.transcripts import write_episode, write_lineage
 from .evidence import Evidence
 
+TEMPERATURE = 0.6  # the authors'
 SAMPLES = 4  # the first, and three more after skips
 PARTS = ("module", "step", "change_type", "place", "problem", "suggestion")
 FURTHER = 'a further diagnosis as module | step | change type | place | problem | suggestion, or "none"'
@@ -56,8 +57,12 @@ class Mutate(dspy.Signature):
 class Reflection:
     def __init__(self, settings: Asking, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         self.chars = settings.evidence_chars
-        self.analyzer = Role("analyzer", Analyze, "analyzer", lms["analyzer"], settings.analyzer_tokens)
-        self.mutator = Role("mutator", Mutate, "mutator", lms["mutator"], settings.mutator_tokens)
+        self.analyzer = Role(
+            "analyzer", Analyze, "analyzer", lms["analyzer"], settings.analyzer_tokens, temperature=TEMPERATURE
+        )
+        self.mutator = Role(
+            "mutator", Mutate, "mutator", lms["mutator"], settings.mutator_tokens, temperature=TEMPERATURE
+        )
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
         for sample in range(SAMPLES):
@@ -101,7 +106,9 @@ class Reflection:
             emit(Noted(f"Cycle {evidence.cycle}: the analyzer skipped a sample ({reason})."))
         return diagnoses
 
-    def mutate(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate], diagnosis: dict[str, str]) -> Proposal:
+    def mutate(
+        self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate], diagnosis: dict[str, str]
+    ) -> Proposal:
         module = diagnosis["module"]
         inputs = {
             "world_rules": evidence.rules,

@@ -37,6 +37,12 @@ def test_the_random_opponent_makes_only_legal_moves_from_either_seat(textarena):
     assert (reward, ended) == (-1, True) and "format" in info["report"]
 
 
+def test_a_move_at_which_a_game_raises_is_only_illegal(textarena):
+    with make("textarena/Chess-v0?seat=0") as game:
+        game.reset(seed=0)
+        assert "invalid move" in game.step("[a8a8]")[0]["text"]
+
+
 def test_an_own_opponent_moves_by_what_it_is_told(textarena, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("rival.py").write_text("def first(text): return text.rpartition('Available Moves: ')[2][1:4]")
