@@ -2,111 +2,101 @@
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from ...envs.errors import BadInput
-from ..config.settings import CAMPAIGN_KEYS, Config, conditions_of, parse_names, run_seeds
-from ..config.sources import load_layers, settings_of, shipped
-from ..display.terminal import Result, plain, table
-from .running import MAX_JOBS, Batch, Task
+from ..config.campaigns import Changes, conditions_of, tasks_of, transfers_of
+from ..config.settings import run_seeds
+from ..config.sources import Layers, load_layers, shipped
+from ..display.terminal import Output, plain, table
+from ..jobs.owners import method_of, own_part
+from ..tasks import Needs
+from ..tasks.game import ENV
+from .running import MAX_JOBS, Batch, Order, Outcome
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     dry_run, gif = flags.pop("dry_run"), flags.pop("gif")
-    batch_flags = {name: flags.pop(name, None) for name in ("ray", "jobs")}
+    where = {name: flags.pop(name, None) for name in ("ray", "jobs")}
     if "config" not in flags:
         raise BadInput(f"Name a campaign: a YAML file, or one of {', '.join(shipped())}.")
-    base, flagged = load_layers(flags)
-    if "seed" in flagged:
-        base.pop("run_seeds", None)
-    plan = {key: layer.pop(key) for layer in (base, flagged) for key in (*CAMPAIGN_KEYS, "seed", "out") if key in layer}
-    batch = Batch("campaign", batch_flags, plan.get("out") or f"runs/{Path(flags['config']).stem}")
-    envs = parse_names(flagged.pop("env", None) or plan.get("tasks") or base.get("env", Config().env))
-    envs, seeds = list(dict.fromkeys(envs)), run_seeds(plan, default="0")
-    conditions = conditions_of(plan.get("conditions")) or {"default": {}}
-    if len(envs) * len(seeds) * len(conditions) > MAX_JOBS:
+    layers = load_layers(flags)
+    values = layers.values
+    batch = Batch("campaign", values.pop("out", None) or f"runs/{Path(flags['config']).stem}", **where)
+    tasks, conditions, seeds = tasks_of(layers), conditions_of(layers), run_seeds(values | layers.plan, default="0")
+    if len(tasks) * len(seeds) * len(conditions) > MAX_JOBS:
         raise BadInput(f"A campaign may have at most {MAX_JOBS:,} jobs.")
 
-    tasks = [
-        Task(
-            f"{name}-{env}-{seed}",
-            base | settings | flagged | {"env": env, "seed": seed},
-            {"rapoa.condition": name},
-            gif=gif,
-        )
-        for seed, env, (name, settings) in itertools.product(seeds, envs, conditions.items())
-    ]
-    jobs = batch.check(tasks)
-    transfers = _transfers(
-        [task for task, job in zip(tasks, jobs, strict=True) if job.command == "optimize"], envs, plan
+    # If any condition trains, all are tested on the examples that it leaves.
+    needs = Needs(any(method_of(layers.base | own | layers.flagged).searches for own in conditions.values()))
+    orders, transfers = [], []
+    for seed, task, (condition, own) in itertools.product(seeds, tasks, conditions.items()):
+        common = layers.base | own | layers.flagged | {"seed": seed}
+        settings = own_part(common | task, {*own, *task})
+        order = Order(f"{condition}-{_name(settings)}-{seed}", settings, {"rapoa.condition": condition}, needs, gif)
+        order.folder = str(batch.folder)
+        orders.append(order)
+        transfers += _transfers(order, common, task, layers) if method_of(settings).searches else []
+    jobs = batch.check(orders, {name: values[name] for name in layers.insisted & values.keys()})
+    # Until its program exists, a transfer is checked with the starting one.
+    jobs += batch.check(
+        [replace(each, name=f"check-{each.name}", settings=each.settings | {"program": None}) for each in transfers]
     )
-    # Until its program exists, a transfer is checked with the starting agent.
-    stand_ins = [Task(f"check-{task.name}", task.settings | {"program": None}) for _, task in transfers]
-    jobs += batch.check(stand_ins)
     if dry_run:
         return batch.estimate(jobs)
 
     with batch.running(jobs, len(jobs)):
-        outcomes = batch.run(tasks)
-        later = [task for source, task in transfers if source not in batch.failures]
+        outcomes = batch.run(orders)
+        later = [order for order in transfers if order.tags["rapoa.source"] not in batch.failures]
         results = [
-            _result(task, outcome)
-            for task, outcome in zip([*tasks, *later], [*outcomes, *batch.run(later)], strict=True)
+            _result(order, outcome)
+            for order, outcome in zip([*orders, *later], [*outcomes, *batch.run(later)], strict=True)
             if "error" not in outcome
         ]
-        batch.summarize({}, results)
+        batch.summarize(None, results)
 
-    rates = defaultdict(list)
+    rates, names = defaultdict(list), dict.fromkeys(_name(order.settings) for order in orders)
     for each in results:
         rates[each["condition"], each["env"], each["transfer_of"]].append(each["success_rate"])
     rows: list[list[object]] = [
-        [name, *(f"{fmean(found):.0%}" if (found := rates[name, env, None]) else "" for env in envs)]
-        for name in conditions
+        [condition, *(f"{fmean(found):.0%}" if (found := rates[condition, name, None]) else "" for name in names)]
+        for condition in conditions
     ]
-    headings = ["success on fresh seeds", *(env.rpartition("/")[2] for env in envs)]
-    return batch.result({"results": results}, [plain(""), table(headings, rows)])
+    headings = [f"success on fresh {jobs[0].task.unit}", *(name.rpartition("/")[2] for name in names)]
+    return batch.output({"results": results}, [plain(""), table(headings, rows)])
 
 
-def _transfers(sources: list[Task], envs: list[str], plan: dict[str, Any]) -> list[tuple[str, Task]]:
-    """Each result on the other tasks, and under the other models, with the name of the job that it needs."""
-    try:
-        across_tasks = TypeAdapter(bool).validate_python(plan.get("transfer", False))
-        models = TypeAdapter(list[dict[str, Any] | str]).validate_python(plan.get("transfer_models", []))
-    except ValidationError:
-        raise BadInput("transfer is true or false, and transfer_models is a list of ids or of settings.") from None
-    changes: list[tuple[str, dict[str, Any]]] = [(env, {"env": env}) for env in envs if across_tasks]
-    for index, model in enumerate(models, 1):
-        settings = {"model": model} if isinstance(model, str) else {"model": None} | settings_of(model)
-        changes.append((f"model-{index}", settings | {"roles": {}}))
+def _name(settings: dict[str, Any]) -> str:
+    return str(settings.get("dataset") or settings.get("env") or ENV)
+
+
+def _transfers(source: Order, common: dict[str, Any], task: Changes, layers: Layers) -> list[Order]:
+    """Its result on the other tasks, and under the other models."""
+    across_tasks, models = transfers_of(layers)
+    changes = {_name(common | other): other for other in (tasks_of(layers) if across_tasks else ()) if other != task}
+    changes |= {f"model-{number}": task | model for number, model in enumerate(models, 1)}
+    evaluating = {"optimizer": "none", "program": str(source.out / "program.json")}
+    tags = source.tags | {"rapoa.source": source.name}
     return [
-        (
-            source.name,
-            Task(
-                f"{source.name}-on-{name}",
-                source.settings | change | {"optimizer": "none", "program": str(source.out / "program.json")},
-                source.tags | {"rapoa.source": source.name},
-            ),
-        )
-        for source in sources
-        for name, change in changes
-        if name != source.settings["env"]
+        Order(f"{source.name}-on-{name}", own_part(common | change | evaluating), tags, source.needs)
+        for name, change in changes.items()
     ]
 
 
-def _result(task: Task, outcome: dict[str, Any]) -> dict[str, Any]:
+def _result(order: Order, outcome: Outcome) -> dict[str, Any]:
     final = outcome.get("after", outcome)
     return {
-        "job": task.name,
-        "condition": task.tags["rapoa.condition"],
-        "env": task.settings["env"],
-        "seed": task.settings["seed"],
-        "transfer_of": task.tags.get("rapoa.source"),
+        "job": order.name,
+        "condition": order.tags["rapoa.condition"],
+        "env": _name(order.settings),
+        "seed": order.settings["seed"],
+        "transfer_of": order.tags.get("rapoa.source"),
         "success_rate": final["success_rate"],
         "mean_return": final["mean_return"],
+        "improved": outcome.get("improved", False),
         "accepted": outcome.get("accepted", 0),
         "program": outcome.get("program"),
     }

@@ -1,112 +1,114 @@
-"""`rapoa compare`: optimizers side by side, on the same agent, seeds and budget."""
+"""`rapoa compare`: optimizers side by side, on the same task and budget."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from ...envs.errors import BadInput
-from ...metrics import Estimate, over_runs
-from ...optimizers.baselines.rivals import RIVALS
-from ...optimizers.core.settings import EPISODES
-from ...optimizers.rapoa.settings import PAPER_ONLY, RACE_ONLY
-from ..config.settings import Config, load_values, optimizer_name, parse_names, run_seeds
+from ...metrics import over_runs
+from ...optimizers import Result
+from ..config.settings import optimizer_name, parse_names, run_seeds
+from ..config.sources import Layers, load_layers
 from ..display.scoring import score_table
-from ..display.terminal import Result, plain
-from ..jobs.summary import seed_scores
-from .running import Batch, Outcome, Task
+from ..display.terminal import Output, plain
+from ..jobs.job import Own, first_of
+from ..jobs.owners import own_part
+from ..tasks import Needs, Task, TaskSettings, kind_of
+from .running import MAX_JOBS, Batch, Order, Outcome
 
-OPTIMIZERS = ("rapoa", "rapoa-paper", *RIVALS)
+
+def run(flags: dict[str, Any]) -> Output:
+    options = {name: flags.pop(name, None) for name in ("dry_run", "ray", "jobs")}
+    return compare_layers(load_layers(flags), **options)
 
 
-def run(flags: dict[str, Any]) -> Result:
-    dry_run, batch_flags = flags.pop("dry_run"), {name: flags.pop(name, None) for name in ("ray", "jobs")}
-    values: dict[str, Any] = {"max_episodes": EPISODES} | load_values(flags)
-    if "dataset" in values:
-        if dry_run or any(batch_flags.values()):
-            raise BadInput("A comparison on a data set takes no --dry-run, --jobs or --ray.")
-        from ..cli import arc
+def compare_layers(layers: Layers, dry_run: bool, ray: str | None, jobs: int | None) -> Output:
+    values = first_of(layers) | {name: seeds for name, seeds in layers.plan.items() if name == "run_seeds"}
+    return compare(Batch("compare", values.pop("out", None), ray, jobs), values, layers.insisted, dry_run)
 
-        return arc.run(flags | {"action": "compare"})
-    names = list(dict.fromkeys(map(optimizer_name, parse_names(values.pop("optimizers", OPTIMIZERS)))))
-    if unknown := [name for name in names or [""] if name not in OPTIMIZERS]:
-        raise BadInput(f"Unknown optimizer {unknown[0]!r}. Choose from: {', '.join(OPTIMIZERS)}.")
-    seeds, batch = run_seeds(values, default="0-2"), Batch("compare", batch_flags, values.pop("out", None))
-    tasks = [_task(name, seed, values) for seed in seeds for name in names]
-    jobs = batch.check(tasks)
-    for job in jobs:
-        _check_budget(job.config)
+
+def compare(
+    batch: Batch, values: dict[str, Any], insisted: Collection[str], dry_run: bool = False, own: Own | None = None
+) -> Output:
+    kind = TaskSettings if own else kind_of(values)
+    names = list(dict.fromkeys(map(optimizer_name, parse_names(values.pop("optimizers", kind.usual_contenders())))))
+    if unknown := [name for name in names or [""] if name not in kind.contenders]:
+        raise BadInput(f"Unknown optimizer {unknown[0]!r}. On {kind.title}, choose from: {', '.join(kind.contenders)}.")
+    seeds, values = run_seeds(values, kind.run_seeds), {"max_episodes": kind.usual_budget(values)} | values
+    if len(seeds) * len(names) > MAX_JOBS:
+        raise BadInput(f"A comparison may have at most {MAX_JOBS:,} jobs.")
+    orders = [
+        Order(
+            f"{name}-{seed}",
+            own_part(values | kind.contenders[name] | {"seed": seed}, kind=kind),
+            {"rapoa.condition": name},
+            Needs(search=True, compared=True),
+            own=own,
+        )
+        for seed in seeds
+        for name in names
+    ]
+    jobs = batch.check(orders, {name: values[name] for name in values.keys() & insisted})
+    for name, job in zip(names, jobs, strict=False):  # the rivals' own needs are checked with each job
+        if (budget := job.method.settings.limits[1]) < (least := job.method.least_episodes):
+            raise BadInput(
+                f"{name} needs {least} episodes or more to accept an edit, and has {budget}. "
+                "Raise --max-episodes, or leave it out of --optimizers."
+            )
     if dry_run:
         return batch.estimate(jobs)
 
-    with batch.running(jobs, len(tasks)):
-        outcomes = batch.run(tasks)
-        finished = {
-            name: runs
-            for index, name in enumerate(names)
-            if (runs := {s: o for s, o in zip(seeds, outcomes[index :: len(names)], strict=True) if "error" not in o})
-        }
-        results = [_result(name, runs) for name, runs in finished.items()]
-        batch.summarize({f"{each['optimizer']}_mean_return": each["mean_return"] for each in results}, results)
-    if not results:
-        return batch.result({"results": []}, [])
+    task, rows, results = jobs[0].task, {}, {}
+    with batch.running(jobs, len(orders)):
+        outcomes = batch.run(orders)
+        if (first := next((each for each in outcomes if "error" not in each), None)) is None:
+            return batch.output({"results": []}, [])
+        start = first.get("before", first)
+        for index, name in enumerate(names):
+            if runs := {s: o for s, o in zip(seeds, outcomes[index :: len(names)], strict=True) if "error" not in o}:
+                results[name] = _result(list(runs.values()), start["scores"])
+                rows[name] = {"optimizer": name} | _figures(task, runs) | results[name].as_data()
+        batch.summarize(results, list(rows.values()))
 
-    first = next(outcome for outcome in outcomes if "error" not in outcome)
-    start = _scores([first["before"]])
-    rows = {each["optimizer"]: each | {"gain": Estimate(**each["gain"])} for each in results}
-    rows |= {"unoptimized": start, "random": first["random"], "solver": first.get("solver")}
-    parts = [
-        plain(f"\n{len(jobs[0].config.test_seeds)} fresh seeds; runs of each optimizer: {len(seeds)}", "bold"),
-        score_table("", rows),
-    ]
-    return batch.result(
-        {"results": results, "start": start, "random": first["random"], "solver": first.get("solver")}, parts
-    )
+    others = {"start": _scores(task, [start]), "random": first["random"], "solver": first["solver"]}
+    shown = {
+        name: {"episodes_played": row["episodes_played"], "tokens": row["tokens"], "gain": results[name].gain}
+        | task.row(row)
+        for name, row in rows.items()
+    }
+    shown |= {"unoptimized": task.row(others["start"]), "random": others["random"], "solver": others["solver"]}
+    title = f"\n{len(task.testset)} fresh {task.unit}; runs of each optimizer: {len(seeds)}"
+    return batch.output({"results": list(rows.values())} | others, [plain(title, "bold"), score_table("", shown)])
 
 
-def _task(name: str, seed: int, values: dict[str, Any]) -> Task:
-    paper = name == "rapoa-paper"
-    settings = {key: value for key, value in values.items() if key not in (RACE_ONLY if paper else PAPER_ONLY)}
-    settings |= {"optimizer": name.removesuffix("-paper"), "protocol": "paper" if paper else "race", "seed": seed}
-    if paper:  # it would otherwise be given more seeds than the others
-        settings["train_seeds"] = list(Config.checked(_task("rapoa", seed, values).settings).training_seeds)
-    return Task(f"{name}-{seed}", settings, {"rapoa.condition": name})
+def _result(runs: Sequence[Outcome], start: Sequence[float]) -> Result:
+    """All the runs of one optimizer, against the comparison's one start."""
+    scores = [run.get("after", run)["scores"] for run in runs]
+    kept, gains = sum(run.get("improved", False) for run in runs), [[b - a for a, b in zip(start, own, strict=True)] for own in scores]
+    reason = f"{kept} of {len(runs)} runs kept a change." if "after" in runs[0] else "It is fixed, and has no search."
+    result = Result(kept > 0, reason, start_score=fmean(start), result_score=fmean(map(fmean, scores)), examples=len(start))
+    return replace(result, gain=over_runs(gains, signed=True)) if kept or any(map(any, gains)) else result
 
 
-def _check_budget(config: Config) -> None:
-    """The rivals' own needs are checked with each job."""
-    least = 2 * (config.bag_size + config.pool_size) if config.protocol == "paper" else 8
-    if config.optimizer == "rapoa" and config.limits[1] < least:
-        name = "rapoa-paper" if config.protocol == "paper" else "rapoa"
-        raise BadInput(
-            f"{name} needs {least} episodes or more to accept an edit, and has {config.limits[1]}. "
-            "Raise --max-episodes, or leave it out of --optimizers."
-        )
+def _scores(task: Task, evaluations: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    estimate = over_runs([each["scores"] for each in evaluations])
+    return task.pooled(evaluations) | {"mean_return": estimate.mean, "low": estimate.low, "high": estimate.high}
 
 
-def _scores(evaluations: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    estimate = over_runs([seed_scores(each) for each in evaluations])
-    success = fmean(each["success_rate"] for each in evaluations)
-    return {"success_rate": success, "mean_return": estimate.mean, "low": estimate.low, "high": estimate.high}
-
-
-def _result(name: str, runs: dict[int, Outcome]) -> dict[str, Any]:
-    gains = [
-        [after - before for before, after in zip(seed_scores(run["before"]), seed_scores(run["after"]), strict=True)]
-        for run in runs.values()
-    ]
+def _figures(task: Task, runs: dict[int, Outcome]) -> dict[str, Any]:
+    searches = [run.get("search", {"episodes": 0, "tokens": 0}) for run in runs.values()]
     return {
-        "optimizer": name,
-        "episodes_played": max(run["search"]["episodes"] for run in runs.values()),
-        "tokens": fmean(run["search"]["tokens"] for run in runs.values()),
-        **_scores([run["after"] for run in runs.values()]),
-        "gain": over_runs(gains)._asdict(),
+        "episodes_played": max(search["episodes"] for search in searches),
+        "tokens": fmean(search["tokens"] for search in searches),
+        **_scores(task, [run.get("after", run) for run in runs.values()]),
         "runs": [
             {
                 "seed": seed,
-                "episodes_played": run["search"]["episodes"],
-                "mean_return": run["after"]["mean_return"],
-                "program": run["program"],
+                "episodes_played": search["episodes"],
+                "mean_return": run.get("after", run)["mean_return"],
+                "program": run.get("program"),
             }
-            for seed, run in runs.items()
+            for (seed, run), search in zip(runs.items(), searches, strict=True)
         ],
     }

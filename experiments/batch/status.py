@@ -10,15 +10,16 @@ from rich.live import Live
 
 from ...envs.errors import BadInput
 from ...external.files import read_record
-from ..display.terminal import Result, clock, errors, plain, table
+from ...optimizers.core.progress import clock
+from ..display.terminal import Output, errors, plain, table
 from ..jobs.heartbeat import BEAT, FILE, TOTALS, read_status
+from ..jobs.record import PLAN
 
 FORMAT = 1  # of plan.json
-PLAN = "plan.json"
 LATEST = 10  # folders of runs/ that are shown when none is named
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     result = _look(flags.get("folder"))
     if flags["watch"]:
         with Live(console=errors, transient=True) as live:
@@ -60,7 +61,7 @@ def headline(state: dict[str, Any]) -> str:
     return "; ".join(parts)
 
 
-def _look(name: str | None) -> Result:
+def _look(name: str | None) -> Output:
     if name:
         folders = [path for path in (Path(name).expanduser(), Path("runs", name)) if _holds_run(path)][:1]
         if not folders:
@@ -74,7 +75,7 @@ def _look(name: str | None) -> Result:
             headings = ["job", "state", "done", "episodes", "best", "tokens", "time"]
             parts.append(table(headings, [_row(job, status) for job, status in shown.items()], (0, 1)))
             parts += [plain(f"{job}: {status['error']}", "red") for job, status in shown.items() if status["error"]]
-    return Result({"runs": runs}, parts or [plain("There are no runs in runs/. Name the folder if it is elsewhere.")])
+    return Output({"runs": runs}, parts or [plain("There are no runs in runs/. Name the folder if it is elsewhere.")])
 
 
 def _holds_run(folder: Path) -> bool:

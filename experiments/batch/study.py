@@ -15,11 +15,14 @@ from ...envs.errors import BadInput
 from ...optimizers.core.events import Best, CycleBegan, Event, listening
 from ...programs.runtime.digest import digest
 from ...programs.runtime.stored import check_format
-from ..config.settings import Config, parse_names
+from ..config.settings import JobSettings, parse_names
 from ..config.sources import parse_value
+from ..jobs.record import Record
+from ..methods import METHODS
+from ..tasks import KINDS
 
-FORMAT = 1
-FILE = "study.log"
+FORMAT = 2
+FILE, NAME = "study.log", "sweep"
 STARTUP = 5  # trials that are drawn at random, and never pruned
 WARMUP = 5  # cycles before a trial may be pruned
 Space = dict[str, BaseDistribution]
@@ -34,7 +37,8 @@ def parse_space(searched: Mapping[str, Any]) -> Space:
     for name, values in searched.items():
         low, dots, high = str(values).partition("..")
         if dots and not isinstance(values, list):
-            whole = name in Config.model_fields and "int" in str(Config.model_fields[name].annotation)
+            schemas = (JobSettings, *KINDS, *(method.schema for method in METHODS.values()))
+            whole = any("int" in str(getattr(each.model_fields.get(name), "annotation", "")).lower() for each in schemas)
             try:
                 ends = [(int if whole else float)(end) for end in (low, high)]
             except ValueError:
@@ -66,34 +70,30 @@ def _values(distribution: Any) -> list[Any]:
     return list(getattr(distribution, "choices", None) or (distribution.low, distribution.high))
 
 
-def _open(folder: Path) -> optuna.Study:
+def _open(folder: Path) -> tuple[optuna.Study, Callable[[int], optuna.Trial]]:
+    """The study, and a function that gives its running trial of some number."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    return optuna.create_study(
-        storage=JournalStorage(JournalFileBackend(str(folder / FILE))),
-        study_name="sweep",
-        direction="maximize",
-        pruner=optuna.pruners.MedianPruner(STARTUP, WARMUP),
-        load_if_exists=True,
-    )
+    storage, pruner = JournalStorage(JournalFileBackend(str(folder / FILE))), optuna.pruners.MedianPruner(STARTUP, WARMUP)
+    study = optuna.create_study(storage=storage, study_name=NAME, direction="maximize", pruner=pruner, load_if_exists=True)
+    study_id = storage.get_study_id_from_name(NAME)
+    return study, lambda n: optuna.Trial(study, storage.get_trial_id_from_study_id_trial_number(study_id, n))
 
 
 class Study:
     """Only the process that holds the sweep's folder asks and tells, so a trial that it finds running was cut off."""
 
-    def __init__(self, folder: Path, space: Space, settings: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, folder: Path, space: Space, record: Record, seed: int) -> None:
         self._folder, self._space, self._seed = folder, space, seed
-        self._about = {"search space": {name: repr(each) for name, each in space.items()}, **settings}
-        stored = _open(folder).user_attrs if (folder / FILE).exists() else {}
-        check_format(folder, stored.get("format", FORMAT), FORMAT)
-        for name, was in stored.get("about", {}).items():
-            if was != (now := self._about.get(name)):
-                raise BadInput(
-                    f"{folder} holds a sweep with {name} = {str(was)[:160]}, not {str(now)[:160]}. "
-                    "Restore that to resume the sweep, or choose another --out."
-                )
+        self._about = {"search space": {name: repr(each) for name, each in space.items()}, **record.settings}
+        stored = _open(folder)[0].user_attrs if (folder / FILE).exists() else {}
+        check_format(folder, version := stored.get("format", FORMAT), FORMAT)
+        if "about" in stored and (difference := Record(self._about, record.given).difference(stored["about"], version)):
+            raise BadInput(
+                f"{folder} holds a sweep with {difference}. Restore that to resume the sweep, or choose another --out."
+            )
 
     def begin(self) -> None:
-        self._study = _open(self._folder)
+        self._study, self._trial = _open(self._folder)
         self._study.set_user_attr("format", FORMAT)
         self._study.set_user_attr("about", self._about)
 
@@ -109,21 +109,24 @@ class Study:
             points = itertools.product(*map(_values, self._space.values()))
             study.enqueue_trial(dict(zip(self._space, next(itertools.islice(points, number, None)), strict=True)))
         known = study.get_trials(deepcopy=False)[number:]
-        trial = _trial(study, number) if known and known[0].state == TrialState.RUNNING else study.ask()
-        return {name: trial._suggest(name, distribution) for name, distribution in self._space.items()}
+        trial = self._trial(number) if known and known[0].state == TrialState.RUNNING else study.ask()
+        return {name: _suggested(trial, name, distribution) for name, distribution in self._space.items()}
 
     def tell(self, number: int, value: float | None) -> None:
         self._study.tell(number, value, TrialState.PRUNED if value is None else TrialState.COMPLETE)
 
 
-def _trial(study: optuna.Study, number: int) -> optuna.Trial:
-    return optuna.Trial(study, study.get_trials(deepcopy=False)[number]._trial_id)
+def _suggested(trial: optuna.Trial, name: str, distribution: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return trial.suggest_categorical(name, distribution.choices)
+    suggest = trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
+    return suggest(name, distribution.low, distribution.high)
 
 
 def pruning(folder: Path, number: int, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Do a trial's work, unless its best score falls behind the median of the finished trials at the same cycle."""
-    study, best = _open(folder), []
-    trial, reported = _trial(study, number), study.trials[number].intermediate_values
+    (study, running), best = _open(folder), []
+    trial, reported = running(number), study.trials[number].intermediate_values
 
     def hear(event: Event) -> None:
         if isinstance(event, Best):

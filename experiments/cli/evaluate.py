@@ -3,18 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from ..config.settings import load_config
-from ..display.terminal import Result
-from ..jobs.estimate import estimate, estimate_of
-from ..jobs.job import Job
+from ...envs.errors import BadInput
+from ..config.sources import load_layers
+from ..display.terminal import Output
+from ..jobs.estimate import estimate
+from ..jobs.job import single
 from ..jobs.play import play
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     gif, dry_run = flags.pop("gif", None), flags.pop("dry_run")
-    job = Job("evaluate", load_config(flags), flags.get("config"))
+    job = single(load_layers(flags), flags.get("config", ""), optimizer="none")
+    if gif is not None and not job.task.env:
+        raise BadInput("--gif replays the episodes of an environment, and a data set has none.")
     if dry_run:
-        return estimate_of([estimate(job)])
+        return estimate([job])
     job.connect()
     with job.running():
         return play(job, None if gif is None else Path(gif or job.folder / "gifs"))

@@ -49,8 +49,24 @@ def _models(add: Add) -> None:
 
 def _game(add: Add) -> None:
     add("--env", help="a task such as crafter/default, or my_module:factory (default: babyai/goto)")
-    add("--agent", help="spa (default), robust-cot, chat, code, or my_module:Class")
+    add("--agent", help="spa (default), robust-cot, chat, code, or a program of your own, as my_module:Class")
     add("--prompts", help="the starting prompts: plain (default) or guided")
+
+
+def _data(add: Add) -> None:
+    add("--dataset", metavar="FILE|NAME", help="CSV, JSON, JSONL, Parquet or a hub id, in place of --env")
+    add("--test-dataset", metavar="FILE|NAME", help="(default: the data set's test split, or a fifth of the file)")
+    add("--signature", metavar="TEXT", help='the columns that go in and come out, as in "ticket -> desk"')
+    add("--instructions", metavar="TEXT", help="the starting prompt")
+    add("--metric", metavar="MODULE:NAME", help="(default: exact match of the outputs, or a game's return)")
+
+
+def _proposer(add: Add) -> None:
+    add("--proposer", metavar="MODULE:NAME", help="a function of your own that writes RAPOA's edits")
+
+
+def _dry_run(add: Add) -> None:
+    add("--dry-run", action="store_true", help="estimate episodes, tokens, money and time, and play nothing")
 
 
 def _folder(add: Add) -> None:
@@ -64,7 +80,7 @@ def _playing(add: Add) -> None:
     for group in (_models, _game, _folder):
         group(add)
     add("--seeds", dest="test_seeds", metavar="SEEDS", help="the fresh seeds (default: 500-519)")
-    add("--dry-run", action="store_true", help="estimate episodes, tokens, money and time, and play nothing")
+    _dry_run(add)
 
 
 def _search(add: Add) -> None:
@@ -84,30 +100,29 @@ def _jobs(add: Add) -> None:
 
 
 def _single(commands: Any) -> None:
-    add = _command(
-        commands, "optimize", "Compile an agent, then evaluate start and result on fresh seeds.", _search, _protocol
-    )
-    add("--optimizer", help="rapoa (default), or DSPy's gepa, mipro, simba, copro or bootstrap")
-    add = _command(commands, "evaluate", "Play a starting agent, or a saved one, on fresh seeds.", _playing)
+    summary = "Compile a program, then test start and result on fresh examples."
+    add = _command(commands, "optimize", summary, _search, _data, _protocol, _proposer)
+    add("--optimizer", help="rapoa (default), or DSPy's gepa, mipro, simba, copro, bootstrap or fewshot")
+    add = _command(commands, "evaluate", "Test a starting program, or a saved one.", _playing, _data)
     add("--gif", nargs="?", const="", metavar="DIR", help="write a replay of each episode (default: OUT/gifs)")
+    add = _command(commands, "export", "Print a result's prompts and demonstrations, for use without DSPy.", _json)
+    add("source", metavar="RUN", help="a run's folder or name, or a saved program")
+    add("--register", metavar="NAME", help="also store them in MLflow's prompt registry, as NAME.PREDICTOR")
 
 
 def _batches(commands: Any) -> None:
-    add = _command(
-        commands, "compare", "Run optimizers side by side, on the same agent, seeds and budget.", _search, _jobs
-    )
-    add("--optimizers", metavar="NAMES", help="of rapoa,rapoa-paper,gepa,mipro,simba,copro,bootstrap (default: all)")
+    shared = _search, _data, _proposer, _jobs
+    add = _command(commands, "compare", "Run optimizers side by side, on the same task and budget.", *shared)
+    add("--optimizers", metavar="NAMES", help="of rapoa,rapoa-paper,gepa,mipro,simba,copro,bootstrap,fewshot")
     add("--run-seeds", metavar="SEEDS", help="one run of each optimizer for each (default: 0-2)")
-    add("--dataset", metavar="NAME|FILE", help="compare ARC and its baselines instead, as `rapoa arc compare` does")
-    add("--episodes", metavar="N|all", help="with --dataset, each optimizer's budget")
-    add = _command(
-        commands, "sweep", "Search for the best threshold, and other settings, with Optuna.", _search, _protocol, _jobs
-    )
+    add("--episodes", metavar="N|all", help="with --dataset alone, which is `rapoa arc compare`: the budget")
+    summary = "Search for the best threshold, and other settings, with Optuna."
+    add = _command(commands, "sweep", summary, *shared, _protocol)
     add("--trials", metavar="N", help="how many the study should have in all (default: 8, or the whole grid)")
     add("--search", action="append", metavar="KEY=VALUES", help="a,b,c or LOW..HIGH (default: threshold=0..0.2)")
     add("--validation-seeds", metavar="SEEDS", help="the seeds that choose the best trial (default: 9000-9039)")
     summary = "Run conditions x tasks x run seeds: spa_guided, balrog, ..., or your own file."
-    add = _command(commands, "campaign", summary, _search, _protocol, _jobs)
+    add = _command(commands, "campaign", summary, *shared, _protocol)
     add("--run-seeds", metavar="SEEDS", help="one run of each condition and task for each (default: 0)")
     add("--transfer", action="store_true", default=None, help="also play each result on the other tasks")
     add("--gif", action="store_true", help="write a replay of each episode of the unoptimized agents")
@@ -124,7 +139,8 @@ def _acon(commands: Any) -> None:
 
     acon = _family(commands, "acon", "Compress an agent's context, learn how, and distil the result.")
     _command(acon, "run", "Play an agent with compression, and measure its context.", _playing, compression)
-    _command(acon, "optimize", "Learn the compressors' guidelines.", _search, compression)
+    add = _command(acon, "optimize", "Learn the compressors' guidelines.", _search, compression)
+    add("--from", dest="runs", nargs="+", metavar="RUN", help="also learn from these folders of `rapoa acon run`")
     add = _command(acon, "export", "Write the calls of the tasks that a teacher passed as training data.", _json)
     add("runs", nargs="+", metavar="RUN", help="the --out folders of `rapoa acon run`")
     add("--out", metavar="DIR", help="where compressor.jsonl and agent.jsonl go (default: the first RUN)")
@@ -142,18 +158,21 @@ def _arc(commands: Any) -> None:
     def questions(add: Add) -> None:
         _models(add)
         _folder(add)
+        _dry_run(add)
         add(
             "--dataset",
             metavar="NAME|FILE",
-            help="gsm8k (default), hotpotqa, drop, medqa, mmlu, aime25, gaia, or a file",
+            help="gsm8k (default), hotpotqa, drop, medqa, mmlu, aime25, gaia, a hub id or a file",
         )
         add("--embedder", metavar="MODEL", help="(default: sentence-transformers/all-MiniLM-L6-v2)")
         add("--tools", metavar="NAMES", help="of calculator,python,search,ocr, or none (default: the first two)")
 
     def training(add: Add) -> None:
         add("--test-dataset", metavar="NAME|FILE", help="(default: the data set's test split, or a fifth of the file)")
-        add("--episodes", metavar="N|all", help="of training; all is each question once (default: 2000)")
-        add("--algorithm", help="ppo (default) or grpo")
+        add("--episodes", metavar="N|all", help="of training; all is each question once (default: 600, or 2000 with ppo and grpo)")
+        add("--algorithm", help="thompson (default), ppo or grpo")
+        add("--atoms", metavar="KIND|FILE", help="built-in (default), generated, none, or a JSON file of your own")
+        add("--token-price", metavar="X", help="the score that a doubling of the tokens must earn (default: 0.03)")
         add("--mask", action=argparse.BooleanOptionalAction, help="rule out choices that have no effect (default: on)")
         add("--entropy-coef", metavar="X", help="(default: 0.05)")
         add("--tool-bonus", metavar="X", help="the reward for each tool call that works (default: 0.1)")
@@ -165,9 +184,9 @@ def _arc(commands: Any) -> None:
     add = _command(arc, "evaluate", "Test a trained program, or one fixed workflow.", questions)
     add("--workflow", metavar="NAME", help="direct, reason, verify, routing, sectioning, voting, orchestrator, ...")
     add("--episodes", metavar="N|all", help="how many questions (default: all)")
-    add = _command(
-        arc, "compare", "Set ARC beside fixed workflows, searches, a bandit, GEPA and MIPROv2.", questions, training
-    )
+    summary = "Set ARC beside fixed workflows, searches, a bandit, GEPA and MIPROv2."
+    add = _command(arc, "compare", summary, questions, training, _jobs)
+    add("--run-seeds", metavar="SEEDS", help="one run of each optimizer for each (default: 0)")
     add("--optimizers", metavar="NAMES", help="of arc,bandit,best-fixed,grid,greedy,gepa,mipro and the workflows")
 
 

@@ -14,21 +14,19 @@ from .flags import parser
 def run(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     flags = {name: value for name, value in vars(parser().parse_args(argv)).items() if value is not None}
-    from ...programs import BadInput, BudgetSpent, Outage, SetupError
-    from ..display.terminal import BAD_INPUT, INTERRUPTED, OUTAGE, complain, show
+    from ..display.terminal import FAULT, complain, show, status_of
 
     command, as_json = importlib.import_module(_module(flags.pop("command")), __package__), flags.pop("json", False)
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the result
-            result = command.run(flags)
-        show(result, as_json)
-    except (BadInput, OSError, SetupError) as error:
-        return complain(error, BAD_INPUT)
-    except (Outage, BudgetSpent) as error:
-        return complain(error, OUTAGE)
-    except KeyboardInterrupt as error:
-        return complain(error, INTERRUPTED)
-    return result.status
+            output = command.run(flags)
+        show(output, as_json)
+    except BaseException as error:
+        if (status := status_of(error)) == FAULT:
+            raise
+        complain(error)
+        return status
+    return output.status
 
 
 def _module(command: str) -> str:

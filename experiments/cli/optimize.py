@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from ..config.settings import load_config
-from ..display.terminal import Result
-from ..jobs.estimate import estimate, estimate_of
-from ..jobs.job import Job
+from ..config.sources import load_layers
+from ..display.terminal import Output
+from ..jobs.estimate import estimate
+from ..jobs.job import require_search, single
 from ..jobs.play import optimize
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     dry_run = flags.pop("dry_run")
-    job = Job("optimize", load_config(flags), flags.get("config"))
+    job = require_search(single(load_layers(flags), flags.get("config", "")))
     if dry_run:
-        return estimate_of([estimate(job)])
+        return estimate([job])
     job.connect()
     with job.running():
         return optimize(job)

@@ -5,10 +5,9 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import dotenv.main
-import dotenv.parser
+import dotenv
 import yaml
 
 from ...envs.errors import BadInput
@@ -18,24 +17,54 @@ from .compressing import translated
 SHIPPED = Path(__file__).with_name("configs")
 PREFIX = "RAPOA_"
 OURS = re.compile(r"(?i)\b(rapoa|mlflow)_|_api_key\b")  # of the variables in a `.env`, which other tools may share
+SECRETS = ("API_KEY", "API_HEADERS")  # variables of ours that are no settings, and are never stored
+CAMPAIGN_KEYS = ("tasks", "conditions", "run_seeds", "transfer", "transfer_models")
 DEEPEST = 20  # levels of YAML; a campaign's deepest setting has 7
 
 
-def load_layers(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the environment and the file say, and what the flags say."""
-    flags = dict(flags)
+class Layers(NamedTuple):
+    base: dict[str, Any]  # what the environment and the file say
+    flagged: dict[str, Any]
+    plan: dict[str, Any]  # the keys of a campaign
+    insisted: set[str]  # the user wrote these for this job. The environment and shipped configs serve many
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """For a single job. Of a campaign's file, this leaves out what makes it one."""
+        return self.base | self.flagged
+
+
+def load_layers(flags: dict[str, Any]) -> Layers:
+    flags, file, name = dict(flags), {}, flags.get("config")
     load_dotenv()
     variables = {n.upper().removeprefix(PREFIX): v for n, v in os.environ.items() if n.upper().startswith(PREFIX)}
-    layers = [{name: value for name, value in variables.items() if name != "API_KEY" and value}]
-    if name := flags.pop("config", None):
-        path = _find(name)
+    variables = {name: value for name, value in variables.items() if name not in SECRETS and value}
+    if flags.pop("config", None):
+        path = _find(str(name))
         if not (file := _parse(read_text(path), str(path))):
             raise BadInput(f"{path} holds no settings.")
-        layers.append(translated(settings_of(file), path.parent))
+        file = translated(settings_of(file), path.parent)
     settings = set_values(flags.pop("set", ()))
-    # `--set KEY=` restores the default.
-    flagged = {setting_name(key) for layer in settings for key in layer} - {"compression"}
-    return {k: v for k, v in settings_of(*layers).items() if k not in flagged}, settings_of(*settings, flags)
+    flagged = settings_of(*settings, flags)
+    # `--set KEY=` restores the default, and a flag that names a task replaces the task of any kind.
+    replaced = {setting_name(key) for layer in settings for key in layer} - {"compression"}
+    replaced |= {"env", "dataset"} if flagged.keys() & {"env", "dataset"} else set()
+    base = {k: v for k, v in settings_of(variables, file).items() if k not in replaced}
+    if "seed" in flagged:
+        base.pop("run_seeds", None)
+    plan = {
+        key: layer.pop(key)
+        for layer in (base, flagged)
+        for key in CAMPAIGN_KEYS
+        if key in layer and not (key == "tasks" and _is_count(layer[key]))
+    }
+    own = file.keys() if name and Path(name).expanduser().is_file() else ()
+    return Layers(base, flagged, plan, {*flagged, *(base.keys() & own)})
+
+
+def _is_count(value: Any) -> bool:
+    """ACON's `sample_size` is also taken under the name `tasks`."""
+    return str(value).strip().isdecimal()
 
 
 def load_dotenv() -> None:
@@ -43,14 +72,15 @@ def load_dotenv() -> None:
     if not Path(".env").is_file():
         return
     text = read_text(Path(".env"))
-    for entry in dotenv.parser.parse_stream(io.StringIO(text)):
-        lines = entry.original.string  # with the blank ones before it
-        if (entry.error or entry.key) and entry.value is None and OURS.search(lines):
-            line = entry.original.line + lines[: -len(lines.lstrip())].count("\n")
-            raise BadInput(f"Line {line} of .env is not of the form NAME=VALUE.")
-    for name, value in dotenv.main.DotEnv(None, io.StringIO(text), override=False).dict().items():
-        if value is not None:
-            os.environ.setdefault(name.upper() if OURS.search(name) else name, value)
+    found = dotenv.dotenv_values(stream=io.StringIO(text))
+    for number, line in enumerate(text.split("\n"), 1):
+        entry = re.match(r"\s*(?:export\s+)?([^=#]*?)\s*(=|#|$)", line)
+        if entry and OURS.search(entry[1]) and (entry[2] != "=" or entry[1].strip("'") not in found):
+            raise BadInput(f"Line {number} of .env is not of the form NAME=VALUE.")
+    before = set(os.environ)
+    dotenv.load_dotenv(stream=io.StringIO(text))
+    for name in filter(OURS.search, os.environ.keys() - before):
+        os.environ.setdefault(name.upper(), os.environ.pop(name))
 
 
 def set_values(pairs: Sequence[str]) -> list[dict[Any, Any]]:

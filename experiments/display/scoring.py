@@ -6,6 +6,7 @@ from typing import Any
 from rich.table import Table
 
 from ...metrics import Estimate
+from ...optimizers import Evaluation
 from ...programs import Usage
 from .terminal import table
 
@@ -14,6 +15,7 @@ COLUMNS = {  # the heading and the format of each figure
     "episodes_played": ("episodes", ","),
     "success_rate": ("success", ".0%"),
     "accuracy": ("accuracy", ".1%"),
+    "failure_rate": ("failed", ".0%"),
     "mean_return": ("mean return", ".3f"),
     "gain": ("gain", "+.3f"),
     "tokens": ("tokens", ",.0f"),
@@ -42,7 +44,7 @@ def score_table(title: str, rows: Mapping[str, Mapping[str, Any] | None]) -> Tab
 def written(value: Any, form: str) -> str:
     if not isinstance(value, Estimate):
         return "" if value is None else format(value, form)
-    return f"{value.mean:{form}}" + ("" if value.low is None else f" ({value.low:{form}} to {value.high:{form}})")
+    return f"{value.mean:{form}}" + ("" if value.low == value.high else f" ({value.low:{form}} to {value.high:{form}})")
 
 
 def calls(usage: Usage) -> str:
@@ -50,3 +52,16 @@ def calls(usage: Usage) -> str:
         f"{usage.calls:,} model calls and {usage.reused:,} reused; "
         f"{usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} completion tokens."
     )
+
+
+def cost(usage: Usage, *evaluations: Evaluation) -> str:
+    text = calls(usage)
+    for role, part in sorted(usage.roles.items()):
+        if part.empty or part.cut:
+            text += f"\nOf the {role}'s {part.calls:,} replies, {part.empty:,} were empty and {part.cut:,} cut off."
+    if usage.cut > usage.calls / 20:
+        text += "\nLonger replies are allowed by, for example, --set 'sampling={max_tokens: 4096}'."
+    steps = [step for each in evaluations for r in each.rollouts if r.trajectory for step in r.trajectory.steps]
+    if failed := sum(step.parse_failed for step in steps):
+        text += f"\nOn the fresh seeds, {failed / len(steps):.1%} of the steps had a reply that could not be used."
+    return text

@@ -1,8 +1,7 @@
-"""Output. Everything passes through `plain`, so a model's text can never act as markup or as a control sequence."""
+"""What a command prints, and the status that it exits with."""
 
 import json
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,20 +11,20 @@ from rich.table import Table
 from rich.text import Text
 from tqdm import tqdm
 
-BAD_INPUT, OUTAGE, INTERRUPTED = 2, 3, 130  # exit statuses
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-clock = tqdm.format_interval
-errors = Console(stderr=True, soft_wrap=True)
+from ...optimizers.core.progress import errors, plain
+from ...programs import BadInput, BudgetSpent, Outage, SetupError
+from ...programs.runtime.secrets import redacted
+
+FAULT, BAD_INPUT, OUTAGE, INTERRUPTED = 1, 2, 3, 130  # exit statuses
 
 
-class Result(NamedTuple):
+class Output(NamedTuple):
     data: dict[str, Any]  # for --json
     parts: list[RenderableType]  # for people
     status: int = 0
 
 
-def plain(text: object, style: str = "") -> Text:
-    return Text(CONTROL.sub("", str(text)), style)
+Result = Output
 
 
 def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] = (0,)) -> Table:
@@ -39,7 +38,10 @@ def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] =
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """Keep the libraries' own progress bars and chatter from burying ours. Cut replies are counted, not announced."""
+    """Keep the libraries' own progress bars and chatter from burying ours. Cut replies are counted, not announced.
+
+    DSPy's optimizers have no option for their bars, and tqdm's variables would hide those of downloads for good.
+    """
     for name in ("dspy", "optuna"):
         logging.getLogger(name).setLevel(logging.ERROR)
     bar: Any = tqdm
@@ -56,15 +58,26 @@ def hushed() -> Iterator[None]:
         bar.__init__ = original
 
 
-def show(result: Result, as_json: bool) -> None:
+def show(output: Output, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(result.data))
+        print(json.dumps(output.data))
     else:
-        for part in result.parts:
+        for part in output.parts:
             Console().print(part, soft_wrap=isinstance(part, Text))
 
 
-def complain(error: BaseException, status: int) -> int:
-    message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
-    errors.print(plain(" ".join(["rapoa:", message or "Interrupted.", *getattr(error, "__notes__", ())])))
-    return status
+def status_of(error: BaseException) -> int:
+    """`FAULT` for whatever is not known to be the user's, a server's or a cap's doing."""
+    if isinstance(error, Outage | BudgetSpent):
+        return OUTAGE
+    if isinstance(error, BadInput | SetupError) or (isinstance(error, OSError) and error.filename):
+        return BAD_INPUT
+    return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAULT
+
+
+def message_of(error: BaseException) -> str:
+    return redacted(f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error))
+
+
+def complain(error: BaseException) -> None:
+    errors.print(plain(" ".join(["rapoa:", message_of(error) or "Interrupted.", *getattr(error, "__notes__", ())])))

@@ -1,73 +1,22 @@
-"""`--dry-run`: what a job would cost, without asking a model anything."""
+"""`--dry-run`: what jobs would cost, without asking a model anything."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
-from ...envs import make
-from ...optimizers.rapoa.coach import QUESTIONS
-from ...optimizers.rapoa.race import EPISODES_PER_CYCLE, race_width
-from ...programs import RobustCoT
 from ...programs.runtime.allowance import cost_of, listed_price
-from ...programs.runtime.instructions import prompts_of
-from ..config.settings import Config
-from ..display.terminal import Result, plain, table
+from ..display.terminal import Output, plain, table
+from ..methods.method import PROMPT_CHARS
+from ..tasks.task import CHARS_PER_TOKEN
 from .job import Job
 
-CHARS_PER_TOKEN = 4
-REPLY_TOKENS = 40  # of a step's call, from a model that does not reason first
-FRAME_TOKENS = 60  # the reply format, labels and chat template
 PROPOSAL_TOKENS = 400
-PAPER_STEP_CHARS, RACE_EVIDENCE_CHARS, PROMPT_CHARS = 350, 8192, 6000
-RACE_EPISODES_PER_CYCLE = 20  # when only cycles limit a race; a cautious figure
 
 
-def question_chars(config: Config) -> int:
-    """The size of a question to the analyzer."""
-    paper = config.analyzed * (config.max_steps or 64) * PAPER_STEP_CHARS
-    return PROMPT_CHARS + (config.evidence_chars or (paper if config.protocol == "paper" else RACE_EVIDENCE_CHARS))
-
-
-def estimate(job: Job) -> dict[str, Any]:
-    config, prompts = job.config, prompts_of(job.agent)
-    with make(config.env) as game:
-        scene = fmean(len(game.reset(seed=seed)[0]["text"]) for seed in config.test_seeds[:3]) / CHARS_PER_TOKEN
-    steps = getattr(job.agent, "max_steps", None) or game.step_cap or getattr(game, "max_steps", 64)
-    turn = scene if isinstance(job.agent, RobustCoT) else FRAME_TOKENS + REPLY_TOKENS
-    step_tokens = sum(len(text) / CHARS_PER_TOKEN + FRAME_TOKENS for text in prompts.values())
-    step_tokens += scene + min(getattr(job.agent, "window", 0), steps) * turn
-
-    fresh = len(config.test_seeds) * len(config.test_inference_seeds)
-    searched, cycles = _search(config) if job.command == "optimize" else (0, 0)
-    episodes = searched + fresh * (2 if job.command == "optimize" else 1)
-    questions, proposals = (
-        (cycles, 4 * cycles) if config.protocol == "paper" else (QUESTIONS * cycles, 2 * QUESTIONS * cycles)
-    )
-    calls = episodes * steps * len(prompts) + proposals
-    prompt_tokens = episodes * steps * step_tokens
-    prompt_tokens += (questions * question_chars(config) + (proposals - questions) * PROMPT_CHARS) / CHARS_PER_TOKEN
-    completion_tokens = (calls - proposals) * REPLY_TOKENS + proposals * PROPOSAL_TOKENS
-
-    at_once = config.bag_size if config.protocol == "paper" else race_width(config)
-    at_once = min(config.num_threads or at_once, at_once if searched else fresh)
-    price = config.prices.get(config.model or "") or (
-        config.model and not config.api_base and listed_price(config.model)
-    )
-    return {
-        "episodes": episodes,
-        "calls": calls,
-        "prompt_tokens": round(prompt_tokens),
-        "completion_tokens": completion_tokens,
-        "cost": cost_of(price, prompt_tokens, completion_tokens) if price else None,
-        "minutes": calls / at_once / 60,
-    }
-
-
-def estimate_of(jobs: Sequence[dict[str, Any]], at_once: int = 1) -> Result:
-    priced = all(job["cost"] is not None for job in jobs)
+def estimate(jobs: Sequence[Job], at_once: int = 1) -> Output:
+    each = list(map(_figures, jobs))
+    priced = all(job["cost"] is not None for job in each)
     data: dict[str, Any] = {
-        name: sum(job[name] for job in jobs) if priced or name != "cost" else None for name in jobs[0]
+        name: sum(job[name] for job in each) if priced or name != "cost" else None for name in each[0]
     }
     data["minutes"] = data["minutes"] / min(at_once, len(jobs))
     rows: list[list[object]] = [[name.replace("_", " "), f"{data[name]:,}"] for name in list(data)[:4]]
@@ -77,14 +26,25 @@ def estimate_of(jobs: Sequence[dict[str, Any]], at_once: int = 1) -> Result:
         "This assumes that every episode runs to its step limit and that no call is reused, so most runs cost far "
         "less. Prompts that grow and models that reason use more tokens. Nothing was played."
     )
-    return Result(data, [table(["estimate", ""], rows), plain(note)])
+    return Output(data, [table(["estimate", ""], rows), plain(note)])
 
 
-def _search(config: Config) -> tuple[int, int]:
-    """Episodes and cycles."""
-    cycles, episodes = config.limits
-    if config.protocol == "paper":  # three candidates a cycle, each through both stages
-        least, most = config.bag_size, 4 * config.bag_size + 3 * config.pool_size
-        return int(min(episodes, cycles * most + config.pool_size)), math.ceil(min(cycles, episodes / least))
-    searched = min(episodes, cycles * RACE_EPISODES_PER_CYCLE + 4 * race_width(config))
-    return int(searched), math.ceil(min(cycles, episodes / EPISODES_PER_CYCLE))
+def _figures(job: Job) -> dict[str, Any]:
+    settings, task, method = job.settings, job.task, job.method
+    plan, episode, fresh = method.plan(task), task.episode(), len(task.testset) * len(task.passes)
+    episodes, asked = plan.episodes + fresh * (1 + method.searches), plan.questions + plan.rewrites
+    calls = round(episodes * episode.calls) + asked
+    read = (plan.questions * method.question_chars(task) + plan.rewrites * PROMPT_CHARS) / CHARS_PER_TOKEN
+    read, written = read + episodes * episode.prompt_tokens, episodes * episode.completion_tokens + asked * PROPOSAL_TOKENS
+    at_once = min(settings.num_threads or plan.at_once, plan.at_once if plan.episodes else fresh)
+    price = settings.prices.get(settings.model or "") or (
+        settings.model and not settings.api_base and listed_price(settings.model)
+    )
+    return {
+        "episodes": episodes,
+        "calls": calls,
+        "prompt_tokens": round(read),
+        "completion_tokens": round(written),
+        "cost": cost_of(price, read, written) if price else None,
+        "minutes": calls / at_once / 60,
+    }

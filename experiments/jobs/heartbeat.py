@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from ...external.files import read_record, write_record
 from ...optimizers.core.events import Event, Finished, Started
+from ...optimizers.core.progress import Tally
 from ...programs import Outage, Usage
 from ...programs.runtime.allowance import cost_of
-from ..display.progress import Tally
+from ...programs.runtime.secrets import redacted
 
 FORMAT = 1
 FILE = "status.json"
@@ -35,11 +36,12 @@ def mark_failed(folder: Path, error: str) -> None:
         write_record(folder / FILE, FORMAT, read_status(folder) | {"state": "failed", "error": error, "updated": 0})
 
 
-class Heartbeat:
+class Heartbeat(Tally):
     def __init__(self, folder: Path, prices: Mapping[str | None, tuple[float, float] | None]) -> None:
         """`prices` are for each role."""
-        self._folder, self._prices, self._tally = folder, prices, Tally()
-        self._earlier, self._began = read_status(folder), time.monotonic()
+        super().__init__()
+        self._folder, self._prices = folder, prices
+        self._earlier, self._since = read_status(folder), time.monotonic()
         self._usages: list[Usage] = []
         self._episodes, self._best, self._searches = 0, None, False
         self._stop = threading.Event()
@@ -52,14 +54,14 @@ class Heartbeat:
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._stop.set()
         self._thread.join()
-        self._write("done" if kind is None else "stopped" if kind is KeyboardInterrupt else "failed", str(error or ""))
+        self._write("done" if kind is None else "stopped" if kind is KeyboardInterrupt else "failed", redacted(str(error or "")))
 
-    def hear(self, event: Event) -> None:
+    def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
-            self._episodes += self._tally.played
+            self._episodes += self.played
             self._searches |= event.kind == "optimize"
             self._usages.append(event.usage)
-        self._tally.hear(event)
+        super().__call__(event)
         self._best = event.figures.get("mean_return", self._best) if isinstance(event, Finished) else self._best
 
     def _beat(self) -> None:
@@ -74,22 +76,22 @@ class Heartbeat:
         return sum(cost_of(price, *pair) for role, pair in (tokens | rest).items() if (price := self._prices.get(role)))
 
     def _write(self, state: str, error: str = "") -> None:
-        tally, usages = self._tally, list(self._usages)
+        usages = list(self._usages)
         totals = {
             "calls": sum(usage.calls for usage in usages),
             "tokens": sum(usage.prompt_tokens + usage.completion_tokens for usage in usages),
             "cost": sum(map(self._cost, usages)),
-            "seconds": time.monotonic() - self._began,
+            "seconds": time.monotonic() - self._since,
         }
-        done = tally.done
+        done = self.done
         if self._searches:  # the start and the result are evaluated after it
             rest = (1 - SEARCH_SHARE) * (len(usages) - 2 + done) / 2
             done = SEARCH_SHARE * done if len(usages) == 1 else SEARCH_SHARE + rest
         status = {
             "state": state,
             "done": 1 if state == "done" else min(done, 0.99),
-            "episodes": self._episodes + tally.played,
-            "best": self._best if tally.best is None else tally.best,
+            "episodes": self._episodes + self.played,
+            "best": self._best if self.best is None else self.best,
             "error": error,
             "updated": time.time(),
         }

@@ -1,94 +1,98 @@
-"""The two things that a running job does: play an agent on fresh seeds, or optimize it first."""
+"""The two things that a running job does: test a program on fresh examples, or optimize it first."""
 
 import os
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from ...envs import episodes
-from ...metrics import Paired, episode_return, paired
-from ...optimizers import ACON, RAPOA, Evaluation, Rival, evaluate
-from ...optimizers.core.candidates import diff, fingerprint
-from ...programs import Agent, Usage
-from ...programs.runtime.instructions import prompts_of
-from ..config.settings import Config
-from ..display.replay import write_gif
-from ..display.terminal import Result, plain
+from rich.table import Table
+
+from ...metrics import paired
+from ...optimizers import Evaluation, Result, evaluate
+from ...optimizers.core.candidates import fingerprint
+from ...optimizers.core.events import Tested, emit
+from ...programs import Usage
+from ..display.scoring import cost, score_table
+from ..display.terminal import Output, plain
+from ..tasks import Task
 from .job import Job
-from .summary import as_data, cost, fresh_table, references, usage_data
 
-OURS = {"rapoa": RAPOA, "acon": ACON}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def play(job: Job, gifs: Path | None = None) -> Result:
+def play(job: Job, gifs: Path | None = None) -> Output:
+    task = job.task
     if gifs:
         gifs.mkdir(parents=True, exist_ok=True)
-    evaluation, reference = on_fresh_seeds(job.agent, job.config, "agent"), references(job)
-    parts = [fresh_table(job, {"agent": evaluation.figures} | reference), plain(cost(evaluation.usage, evaluation))]
+    evaluation, references = _tested(job, task.program, "agent"), task.references()
+    data = _described(task, evaluation)
+    parts = [_table(task, {"agent": data}, references), plain(cost(evaluation.usage, evaluation))]
     if gifs:
-        for inference_seed, rollouts in evaluation.passes.items():
-            suffix = f"-{inference_seed}" if len(evaluation.passes) > 1 else ""
-            for trajectory in filter(None, (rollout.trajectory for rollout in rollouts)):
-                write_gif(trajectory, gifs / f"seed-{trajectory.seed}{suffix}.gif")
+        task.write_replays(evaluation, gifs)
         parts.append(plain(f"Replays: {gifs}"))
-    return Result(as_data(evaluation) | reference, parts)
+    return Output(data | references, parts)
 
 
-def optimize(job: Job, with_start: bool = True) -> Result:
-    config, lms = job.config, job.lms
-    if config.optimizer in OURS:
-        optimizer = OURS[config.optimizer](
-            episode_return, analyzer_lm=lms["analyzer"], mutator_lm=lms["mutator"], **config.settings
-        )
-    else:
-        optimizer = Rival(config.optimizer, episode_return, proposer_lm=lms["analyzer"], **config.settings)
-    began = time.monotonic()
-    result = optimizer.compile(job.agent, trainset=episodes(config.env, config.training_seeds))
+def optimize(job: Job, final: bool = True, **more: Any) -> Output:
+    """`more` are keywords of the optimizer. Unless its test is the `final` one, the start is not tested beside it."""
+    task, began, usage = job.task, time.monotonic(), Usage()
+    optimizer = job.method.build(task, job.lms, **more)
+    compiled = optimizer.compile(task.program, trainset=list(task.trainset), valset=list(task.valset) or None)
     search = {"seconds": time.monotonic() - began, "episodes": optimizer.played, "tokens": optimizer.tokens}
-    changed = fingerprint(result) != fingerprint(job.agent)
-    before = on_fresh_seeds(job.agent, config, "start") if with_start or not changed else None
-    after = on_fresh_seeds(result, config, "result") if changed or before is None else before
-
-    evaluations, usage = [before, after] if before and changed else [after], Usage()
+    changed = fingerprint(compiled) != fingerprint(task.program)
+    before = _tested(job, task.program, "start") if final or not changed else None
+    after = _tested(job, compiled, "result") if changed or before is None else before
+    evaluations = [before, after] if before and changed else [after]
     for each in (optimizer, *evaluations):
         usage.merge(each.usage)
-    accepted = sum(candidate.verdict == "accepted" for candidate in optimizer.lineage)
-    data = {
+
+    result: Result = optimizer.result
+    if final and before:
+        emit(Tested(result := result.measured(before.scores, after.scores)))
+    data = result.as_data() | job.method.figures(optimizer) | _usage(usage)
+    data |= {
         "program": str(job.folder / "program.json"),
-        "after": as_data(after),
+        "after": _described(task, after),
         "candidates": len(optimizer.lineage),
-        "accepted": accepted,
-        **usage_data(usage),
-        "search": search | {"usage": optimizer.usage.model_dump()},
+        "accepted": sum(candidate.verdict == "accepted" for candidate in optimizer.lineage),
+        "search": search,
     }
-    if before is None or not with_start:
-        return Result(data, [])
-    gain, reference = paired(before.scores, after.scores), references(job)
-    changes = diff(prompts_of(job.agent), prompts_of(result))
+    if not (final and before):
+        return Output(data, [])
+    references = task.references()
+    data |= {"before": _described(task, before), **references}
+    data["gain"] = asdict(paired(before.scores, after.scores)) | data["gain"]
     parts = [
-        plain(f"\nKept {accepted} of {len(optimizer.lineage)} edits.", "bold"),
-        *(plain(line, DIFF_COLOURS.get(line[:1], "")) for line in [*changes.splitlines(), ""]),
-        fresh_table(job, {"start": before.figures, "result": after.figures} | reference),
-        plain(f"\n{_verdict(gain) if changed else 'No gain was shown: the result is the starting agent.'}", "bold"),
+        plain(""),
+        *(plain(line, DIFF_COLOURS.get(line[:1], "")) for line in result.diff.splitlines()),
+        *(plain(origin, "dim") for origin in (*result.origins, "")),
+        _table(task, {"start": data["before"], "result": data["after"]}, references),
+        plain(f"\n{verdict(result, task)}", "bold"),
         plain(cost(usage, *evaluations)),
         plain(f"Saved as {os.path.relpath(data['program'])}. `rapoa ui` shows every candidate and episode."),
     ]
-    return Result(data | {"before": as_data(before), "gain": asdict(gain), **reference}, parts)
+    return Output(data, parts)
 
 
-def on_fresh_seeds(agent: Agent, config: Config, label: str) -> Evaluation:
-    return evaluate(
-        agent,
-        episodes(config.env, config.test_seeds),
-        episode_return,
-        inference_seeds=config.test_inference_seeds,
-        num_threads=config.num_threads,
-        label=label,
-    )
+def verdict(result: Result, task: Task) -> str:
+    finding = "The result is better" if (result.gain.low or 0) > 0 else "No gain was shown"
+    return f"{finding} on the fresh {task.unit}. {result}"
 
 
-def _verdict(gain: Paired) -> str:
-    interval = "one seed gives no interval" if gain.low is None else f"95% interval {gain.low:+.3f} to {gain.high:+.3f}"
-    finding = "The result is better" if gain.shows_gain else "No gain was shown"
-    return f"{finding}: the mean return changed by {gain.mean:+.3f} (paired; {interval})."
+def _tested(job: Job, program: Any, label: str) -> Evaluation:
+    task, options = job.task, job.settings.model_dump(include={"num_threads"})
+    return evaluate(program, list(task.testset), task.metric, inference_seeds=task.passes, label=label, **options)
+
+
+def _described(task: Task, evaluation: Evaluation) -> dict[str, Any]:
+    return task.described(evaluation) | {"scores": evaluation.scores} | _usage(evaluation.usage)
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {"usage": usage.model_dump(), "roles": {role: part.model_dump() for role, part in usage.roles.items()}}
+
+
+def _table(task: Task, described: dict[str, Any], references: dict[str, Any]) -> Table:
+    rows = {name: task.row(data) for name, data in described.items()}
+    return score_table(f"{len(task.testset)} fresh {task.unit}", rows | references)
