@@ -10,9 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.cli.arc.job import ArcConfig
 from rapoa.experiments.cli.flags import parser
-from rapoa.experiments.config.settings import Config
+from rapoa.experiments.config.settings import JobSettings
+from rapoa.experiments.methods import METHODS
+from rapoa.experiments.tasks import KINDS
 from rapoa.external import connect
 from rapoa.external.datasets import hub
 from rapoa.external.lm.chat_server import completion
@@ -90,7 +91,9 @@ def test_links_and_source_files_exist_and_commands_parse(page):
     assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"].read_text()
 
 
-@pytest.mark.parametrize("schema", [Config, ArcConfig, Compression, Training])
+@pytest.mark.parametrize(
+    "schema", [JobSettings, *KINDS, *dict.fromkeys(m.schema for m in METHODS.values()), Compression, Training]
+)
 def test_every_setting_is_documented(schema):
     text = "".join(PAGES[page].read_text() for page in ("settings.md", "acon.md", "arc.md"))
     assert [
@@ -112,7 +115,9 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
     monkeypatch.syspath_prepend(".")
     monkeypatch.setattr(hub, "download", lambda _, __, split: (rows[split], Path()))
     stand_in = functools.partial(connect, None, server.url)
-    monkeypatch.setattr("rapoa.experiments.jobs.run.connect", lambda model, api_base, **settings: stand_in(**settings))
+    monkeypatch.setattr(
+        "rapoa.experiments.jobs.models.connect", lambda model, api_base, **settings: stand_in(**settings)
+    )
     for words in runnable(page):
         small = next((flags for start, flags in SMALL.items() if " ".join(words).startswith(start)), "")
         status, _, errors = rapoa(*words, *small.split())

@@ -10,7 +10,7 @@ from typing import Any
 from ...envs.errors import BadInput
 from ..config.campaigns import Changes, conditions_of, tasks_of, transfers_of
 from ..config.settings import run_seeds
-from ..config.sources import Layers, load_layers, shipped
+from ..config.sources import Layers, load_layers, merged, shipped
 from ..display.terminal import Output, plain, table
 from ..jobs.owners import method_of, own_part
 from ..tasks import Needs
@@ -34,7 +34,7 @@ def run(flags: dict[str, Any]) -> Output:
     needs = Needs(any(method_of(layers.base | own | layers.flagged).searches for own in conditions.values()))
     orders, transfers = [], []
     for seed, task, (condition, own) in itertools.product(seeds, tasks, conditions.items()):
-        common = layers.base | own | layers.flagged | {"seed": seed}
+        common = merged(layers.base, own, layers.flagged, {"seed": seed})
         settings = own_part(common | task, {*own, *task})
         order = Order(f"{condition}-{_name(settings)}-{seed}", settings, {"rapoa.condition": condition}, needs, gif)
         order.folder = str(batch.folder)

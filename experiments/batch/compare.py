@@ -85,9 +85,14 @@ def compare(
 def _result(runs: Sequence[Outcome], start: Sequence[float]) -> Result:
     """All the runs of one optimizer, against the comparison's one start."""
     scores = [run.get("after", run)["scores"] for run in runs]
-    kept, gains = sum(run.get("improved", False) for run in runs), [[b - a for a, b in zip(start, own, strict=True)] for own in scores]
+    kept, gains = (
+        sum(run.get("improved", False) for run in runs),
+        [[b - a for a, b in zip(start, own, strict=True)] for own in scores],
+    )
     reason = f"{kept} of {len(runs)} runs kept a change." if "after" in runs[0] else "It is fixed, and has no search."
-    result = Result(kept > 0, reason, start_score=fmean(start), result_score=fmean(map(fmean, scores)), examples=len(start))
+    result = Result(
+        kept > 0, reason, start_score=fmean(start), result_score=fmean(map(fmean, scores)), examples=len(start)
+    )
     return replace(result, gain=over_runs(gains, signed=True)) if kept or any(map(any, gains)) else result
 
 

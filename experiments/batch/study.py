@@ -38,7 +38,9 @@ def parse_space(searched: Mapping[str, Any]) -> Space:
         low, dots, high = str(values).partition("..")
         if dots and not isinstance(values, list):
             schemas = (JobSettings, *KINDS, *(method.schema for method in METHODS.values()))
-            whole = any("int" in str(getattr(each.model_fields.get(name), "annotation", "")).lower() for each in schemas)
+            whole = any(
+                "int" in str(getattr(each.model_fields.get(name), "annotation", "")).lower() for each in schemas
+            )
             try:
                 ends = [(int if whole else float)(end) for end in (low, high)]
             except ValueError:
@@ -73,8 +75,13 @@ def _values(distribution: Any) -> list[Any]:
 def _open(folder: Path) -> tuple[optuna.Study, Callable[[int], optuna.Trial]]:
     """The study, and a function that gives its running trial of some number."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage, pruner = JournalStorage(JournalFileBackend(str(folder / FILE))), optuna.pruners.MedianPruner(STARTUP, WARMUP)
-    study = optuna.create_study(storage=storage, study_name=NAME, direction="maximize", pruner=pruner, load_if_exists=True)
+    storage, pruner = (
+        JournalStorage(JournalFileBackend(str(folder / FILE))),
+        optuna.pruners.MedianPruner(STARTUP, WARMUP),
+    )
+    study = optuna.create_study(
+        storage=storage, study_name=NAME, direction="maximize", pruner=pruner, load_if_exists=True
+    )
     study_id = storage.get_study_id_from_name(NAME)
     return study, lambda n: optuna.Trial(study, storage.get_trial_id_from_study_id_trial_number(study_id, n))
 

@@ -29,7 +29,10 @@ def run(flags: dict[str, Any]) -> Output:
     layers = load_layers(flags)
     values = first_of(layers)
     space, validation = parse_space(_searched(values)), values.pop("validation_seeds", None)
-    count, batch = _count(values.pop("trials", None), grid_size(space)), Batch("sweep", values.pop("out", None), **where)
+    count, batch = (
+        _count(values.pop("trials", None), grid_size(space)),
+        Batch("sweep", values.pop("out", None), **where),
+    )
     insisted = {name: values[name] for name in layers.insisted & values.keys()}
 
     def trial(number: int, chosen: dict[str, Any]) -> Order:
@@ -70,9 +73,14 @@ def run(flags: dict[str, Any]) -> Output:
         for t in trials
     ]
     task = jobs[0].task
-    parts: list[Any] = [plain(""), table(["trial", *space, f"return on {len(task.testset)} validation {task.unit}"], rows)]
+    parts: list[Any] = [
+        plain(""),
+        table(["trial", *space, f"return on {len(task.testset)} validation {task.unit}"], rows),
+    ]
     if result:
-        parts.append(plain(f"\nThe best is {_title(best)}: {result.result_score:.3f} on the fresh {task.unit}.", "bold"))
+        parts.append(
+            plain(f"\nThe best is {_title(best)}: {result.result_score:.3f} on the fresh {task.unit}.", "bold")
+        )
         parts += [plain(verdict(result, task)), plain(f"Saved as {best['program']}.")]
     return batch.output({"trials": trials, "best": best}, parts)
 
@@ -81,7 +89,9 @@ def _test_winner(batch: Batch, values: dict[str, Any], best: dict[str, Any]) -> 
     """On the fresh examples, beside the start if it differs from that. None if a test failed."""
     number, values = best["number"], own_part(values | {"optimizer": "none"})
     start = Order("start", values, {"rapoa.condition": "unoptimized"})
-    winner = Order(f"best-{number}", values | {"program": best["program"]}, {"rapoa.condition": f"best (trial {number})"})
+    winner = Order(
+        f"best-{number}", values | {"program": best["program"]}, {"rapoa.condition": f"best (trial {number})"}
+    )
     start.folder = winner.folder = str(batch.folder)
     programs = start.job.task.program, winner.job.task.program
     changed = fingerprint(programs[0]) != fingerprint(programs[1])

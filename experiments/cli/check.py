@@ -14,25 +14,27 @@ from ...programs import Agent, SetupError, Step
 from ...programs.runtime.failures import Refused
 from ...programs.runtime.instructions import prompts_of
 from ...prompts import load
-from ..config.settings import load_config
+from ..config.sources import load_layers
 from ..display.terminal import Result, errors, plain, table
-from ..jobs.estimate import CHARS_PER_TOKEN, question_chars
-from ..jobs.job import Job
+from ..jobs.job import Job, single
+from ..tasks.task import CHARS_PER_TOKEN
 
 LEAST_CHARS = 1000  # of a question, besides the prompts that it is about
 
 
 def run(flags: dict[str, Any]) -> Result:
-    job = Job("check", load_config(flags))
-    findings = {"environment": job.config.env} | check_env(job.config.env) | {"tracking": _store()}
+    job = single(load_layers(flags))
+    findings = {"environment": env} | check_env(env) if (env := job.task.env) else {"data set": job.task.name}
+    findings |= {"tracking": _store()}
     job.connect()
     errors.print(plain("Asking each role's model..."))
-    findings |= _agent(job) if isinstance(job.agent, Agent) else {}
-    least = len(load("optimizer/analyzer")) if job.config.protocol == "paper" else 0
-    least += LEAST_CHARS + sum(map(len, prompts_of(job.agent).values()))
-    chars = question_chars(job.config)
-    for role in ("analyzer", "mutator"):
-        findings[role] = _question(job.lms[role], getattr(job.config, f"{role}_tokens"), chars, least)
+    findings |= _agent(job) if isinstance(job.task.program, Agent) else {}
+    least = len(load("optimizer/analyzer")) if getattr(job.method.settings, "protocol", None) == "paper" else 0
+    least += LEAST_CHARS + sum(map(len, prompts_of(job.task.program).values()))
+    chars = job.method.question_chars(job.task)
+    for role in job.method.helpers:
+        tokens = getattr(job.method.settings, f"{role}_tokens", 1024)
+        findings[role] = _question(job.lms[role], tokens, chars, least)
     rows: list[list[object]] = [[name, text] for name, text in findings.items()]
     return Result(
         {"ok": True, "checks": findings}, [table(["check", "finding"], rows, (0, 1)), plain("Ready.", "bold")]
@@ -52,11 +54,11 @@ def _store() -> str:
 
 def _agent(job: Job) -> dict[str, str]:
     """One real step, which asks each of the agent's models with its own prompt."""
-    with make(job.config.env) as game:
-        observation, _ = game.reset(seed=job.config.training_seeds[0])
+    with make(job.task.name) as game:
+        observation, _ = game.reset(seed=job.task.testset[0].seed)
         began = time.monotonic()
-        step = job.agent.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
-    models = {name: job.lms[name].model for name, _ in job.agent.named_predictors()}
+        step = job.task.program.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
+    models = {name: job.lms[name].model for name, _ in job.task.program.named_predictors()}
     if step.parse_failed:
         raise SetupError(
             f"{' and '.join(sorted(set(models.values())))} gave no usable reply to the agent's prompts. A reasoning "

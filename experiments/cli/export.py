@@ -20,7 +20,9 @@ def run(flags: dict[str, Any]) -> Output:
     path = _program_file(flags["source"])
     with loading(path, "Give a run's folder, or a program that was saved as JSON.") as state:
         saved = {ALONE: state} if "instructions" in state.get("signature", ()) else state
-        predictors = {name: _exported(each) for name, each in saved.items() if isinstance(each, dict) and "signature" in each}
+        predictors = {
+            name: _exported(each) for name, each in saved.items() if isinstance(each, dict) and "signature" in each
+        }
         if not predictors:
             raise BadInput("it has no predictor")
     texts = {name: _text(each) for name, each in predictors.items()}

@@ -169,7 +169,11 @@ def _arc(commands: Any) -> None:
 
     def training(add: Add) -> None:
         add("--test-dataset", metavar="NAME|FILE", help="(default: the data set's test split, or a fifth of the file)")
-        add("--episodes", metavar="N|all", help="of training; all is each question once (default: 600, or 2000 with ppo and grpo)")
+        add(
+            "--episodes",
+            metavar="N|all",
+            help="of training; all is each question once (default: 600, or 2000 with ppo and grpo)",
+        )
         add("--algorithm", help="thompson (default), ppo or grpo")
         add("--atoms", metavar="KIND|FILE", help="built-in (default), generated, none, or a JSON file of your own")
         add("--token-price", metavar="X", help="the score that a doubling of the tokens must earn (default: 0.03)")

@@ -31,7 +31,7 @@ class Layers(NamedTuple):
     @property
     def values(self) -> dict[str, Any]:
         """For a single job. Of a campaign's file, this leaves out what makes it one."""
-        return self.base | self.flagged
+        return merged(self.base, self.flagged)
 
 
 def load_layers(flags: dict[str, Any]) -> Layers:
@@ -47,7 +47,7 @@ def load_layers(flags: dict[str, Any]) -> Layers:
     settings = set_values(flags.pop("set", ()))
     flagged = settings_of(*settings, flags)
     # `--set KEY=` restores the default, and a flag that names a task replaces the task of any kind.
-    replaced = {setting_name(key) for layer in settings for key in layer} - {"compression"}
+    replaced = {setting_name(key) for layer in settings for key, value in layer.items() if value is None}
     replaced |= {"env", "dataset"} if flagged.keys() & {"env", "dataset"} else set()
     base = {k: v for k, v in settings_of(variables, file).items() if k not in replaced}
     if "seed" in flagged:
@@ -93,8 +93,17 @@ def set_values(pairs: Sequence[str]) -> list[dict[Any, Any]]:
     return settings
 
 
+def merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers override earlier ones, and do so in `sampling` key by key."""
+    values = {name: value for layer in layers for name, value in layer.items()}
+    if isinstance(values.get("sampling"), dict):
+        parts = (layer["sampling"] for layer in layers if isinstance(layer.get("sampling"), dict))
+        values["sampling"] = dict({setting_name(key): (key, v) for part in parts for key, v in part.items()}.values())
+    return values
+
+
 def settings_of(*layers: dict[Any, Any]) -> dict[str, Any]:
-    values = {setting_name(key): value for layer in layers for key, value in layer.items()}
+    values = merged(*({setting_name(key): value for key, value in layer.items()} for layer in layers))
     return {key: value for key, value in values.items() if value is not None}
 
 

@@ -35,7 +35,10 @@ def _figures(job: Job) -> dict[str, Any]:
     episodes, asked = plan.episodes + fresh * (1 + method.searches), plan.questions + plan.rewrites
     calls = round(episodes * episode.calls) + asked
     read = (plan.questions * method.question_chars(task) + plan.rewrites * PROMPT_CHARS) / CHARS_PER_TOKEN
-    read, written = read + episodes * episode.prompt_tokens, episodes * episode.completion_tokens + asked * PROPOSAL_TOKENS
+    read, written = (
+        read + episodes * episode.prompt_tokens,
+        episodes * episode.completion_tokens + asked * PROPOSAL_TOKENS,
+    )
     at_once = min(settings.num_threads or plan.at_once, plan.at_once if plan.episodes else fresh)
     price = settings.prices.get(settings.model or "") or (
         settings.model and not settings.api_base and listed_price(settings.model)

@@ -54,7 +54,9 @@ class Heartbeat(Tally):
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._stop.set()
         self._thread.join()
-        self._write("done" if kind is None else "stopped" if kind is KeyboardInterrupt else "failed", redacted(str(error or "")))
+        self._write(
+            "done" if kind is None else "stopped" if kind is KeyboardInterrupt else "failed", redacted(str(error or ""))
+        )
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):

@@ -20,7 +20,7 @@ from ...optimizers.core.settings import ADJUSTABLE, checked
 from ...programs import BudgetSpent, Outage
 from ..config.campaigns import conditions_of, tasks_of
 from ..config.settings import JobSettings, part_for
-from ..config.sources import Layers
+from ..config.sources import Layers, merged
 from ..display.terminal import hushed
 from ..methods import method_named
 from ..tasks import Needs, Task, TaskSettings, kind_of
@@ -42,7 +42,7 @@ class Own(NamedTuple):
 class Job:
     """Checks what is free to check first, and only then reaches for the models."""
 
-    def __init__(self, values: Mapping[str, Any], name: str = "", needs: Needs | None = None, own: Own | None = None):
+    def __init__(self, values: Mapping[str, Any], name: str = "", needs: Needs | None = None, own: Own | None = None) -> None:
         """`needs` are those of its batch, if it is in one."""
         self.settings = JobSettings.checked(part_for(JobSettings, values))
         optimizer, kind, self._own = self.settings.optimizer, TaskSettings if own else kind_of(values), own
@@ -118,7 +118,7 @@ def first_of(layers: Layers) -> dict[str, Any]:
     if not layers.plan.keys() & {"tasks", "conditions"}:
         return layers.values
     logging.getLogger("rapoa").warning("This takes the first job of a campaign. `rapoa campaign` runs them all.")
-    return layers.base | next(iter(conditions_of(layers).values())) | layers.flagged | tasks_of(layers)[0]
+    return merged(layers.base, next(iter(conditions_of(layers).values())), layers.flagged, tasks_of(layers)[0])
 
 
 def require_search(job: Job) -> Job:

@@ -61,5 +61,8 @@ class Roles:
         model = own.model or (settings.model if own.api_base is None else None)
         if model and "=" in model:  # an adapter, as NAME=FOLDER
             model = model.partition("=")[0 if addresses else 2]
-        sampling = ({} if helper else dict(self._task.sampling)) | role_sampling(settings.sampling, own.sampling, helper)
+        sampling = ({} if helper else dict(self._task.sampling)) | role_sampling(
+            settings.sampling, own.sampling, helper
+        )
+        sampling = {name: value for name, value in sampling.items() if value is not None}
         return model, addresses[0] if len(addresses) == 1 else addresses, sampling

@@ -51,11 +51,14 @@ def _from_first(old: Mapping[str, Any], given: Collection[str]) -> dict[str, Any
     old |= {"sample_size": old["tasks"]} if "tasks" in old else {}
     dropped = {"data", *(name for name, was in FIRST_DEFAULTS.items() if name not in given and old.get(name) == was)}
     dropped |= {"train_seeds"} - {*given}  # a comparison wrote them out
+    dropped |= set() if old.get("sampling") else {"sampling"}  # the paper's configs had none
     return {name: was for name, was in old.items() if name not in dropped}
 
 
 def stored_command(folder: Path) -> str | None:
-    return read_record(folder / FILE, FORMAT, "settings")["settings"].get("command") if (folder / FILE).exists() else None
+    return (
+        read_record(folder / FILE, FORMAT, "settings")["settings"].get("command") if (folder / FILE).exists() else None
+    )
 
 
 def new_folder(name: str) -> Path:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...envs.registry import imported
+from ...envs.extras import imported
 from ...optimizers import RAPOA, Settings
 from ...optimizers.core.settings import choice_name
 from ...optimizers.rapoa.coach import QUESTIONS

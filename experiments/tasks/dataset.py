@@ -142,7 +142,9 @@ def _fields(program: Any) -> tuple[Fields, Fields, Fields]:
     else:
         inputs, optional = {name: known[name] for name in signatures[0].input_fields}, {}
     outputs = {name: field.annotation for each in signatures for name, field in each.output_fields.items()}
-    labels = [pair for pair in outputs.items() if pair[0] not in {*inputs, *optional, *["reasoning"] * (len(outputs) > 1)}]
+    labels = [
+        pair for pair in outputs.items() if pair[0] not in {*inputs, *optional, *["reasoning"] * (len(outputs) > 1)}
+    ]
     return tuple(inputs.items()), tuple(optional.items()), tuple(labels)
 
 

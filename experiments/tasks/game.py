@@ -14,8 +14,9 @@ from pydantic import BeforeValidator, Field
 
 from ...envs import episodes, make
 from ...envs.errors import BadInput
+from ...envs.extras import imported
 from ...envs.reference import random_play, solver_play
-from ...envs.registry import constants, imported
+from ...envs.registry import constants
 from ...external.files import read_prompt
 from ...metrics import episode_return
 from ...optimizers import Evaluation
@@ -132,7 +133,9 @@ class GameSettings(TaskSettings, frozen=True):
                 "fresh. Change one of them."
             )
         free = (seed for seed in itertools.count(FIRST_SEED) if seed not in test)
-        training = settings.train_seeds or (*itertools.islice(free, min(max(TRAINING_SEEDS, needs.examples), MAX_SEEDS)),)
+        training = settings.train_seeds or (
+            *itertools.islice(free, min(max(TRAINING_SEEDS, needs.examples), MAX_SEEDS)),
+        )
         agent = settings._agent()
         return Game(
             name=self.env,

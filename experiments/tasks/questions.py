@@ -117,7 +117,9 @@ class QuestionSettings(DataSettings, frozen=True):
         seen = {*(program.policy.seen if program.policy else ()), *map(_key, train)}
         fresh = [each for each in test if _key(each) not in seen]
         if 0 < len(fresh) < len(test):
-            logging.getLogger("rapoa").warning("%d questions were trained on, and are not tested.", len(test) - len(fresh))
+            logging.getLogger("rapoa").warning(
+                "%d questions were trained on, and are not tested.", len(test) - len(fresh)
+            )
         train, fresh = self.validating(train, fresh, _key, needs.search)
         test = at_most(self.questions if needs.search else self.episodes or "all", fresh)
         self._equip(program, [*train, *test])

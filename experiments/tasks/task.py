@@ -10,7 +10,7 @@ import dspy
 from pydantic import BaseModel
 
 from ...envs.errors import BadInput
-from ...envs.registry import imported
+from ...envs.extras import imported
 from ...optimizers import Evaluation
 from ...optimizers.baselines.rivals import RIVALS
 from ...optimizers.core.rollouts import Metric

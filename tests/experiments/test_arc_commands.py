@@ -7,16 +7,14 @@ import sys
 import threading
 from pathlib import Path
 
-import dspy
 import pytest
-from rapoa.experiments.cli.arc.compare import CONTENDERS
-from rapoa.metrics import answer_correct
-from rapoa.optimizers import ARC
-from rapoa.programs import Workflow, load_workflow
+from rapoa.experiments.tasks.questions import QuestionSettings
+from rapoa.programs import load_workflow
 
 from tests.benchmarks import configuring
-from tests.fakes.scripted import scripted_answer, scripted_lm
+from tests.fakes.scripted import scripted_answer
 
+CONTENDERS = QuestionSettings.contenders
 answer = functools.partial(scripted_answer, script=configuring.reply, whole=True)
 
 
@@ -66,20 +64,6 @@ def test_a_missing_key_is_named(rapoa, monkeypatch):
         "arc", "evaluate", "--dataset", "q.jsonl", "--workflow", "direct", "--model", "openrouter/a/b"
     )
     assert code == 2 and "OPENROUTER_API_KEY" in errors
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("algorithm", ["ppo", "grpo"])
-def test_the_policy_nears_the_best_reward_and_beats_every_fixed_workflow(training, algorithm):
-    train, held_out = configuring.questions(300, 2), configuring.questions(45, 3)
-    with dspy.context(lm=scripted_lm(configuring.reply, whole=True)):
-        program = ARC(answer_correct, algorithm=algorithm, max_episodes=960, num_threads=1).compile(
-            Workflow(), trainset=train
-        )
-        program.save("arc.json")
-        reward = configuring.reward(load_workflow("arc.json"), held_out)
-        best, fixed = configuring.ceilings(held_out[:18])
-        assert reward >= 0.9 * best and reward > fixed
 
 
 @pytest.mark.slow

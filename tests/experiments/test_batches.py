@@ -7,6 +7,7 @@ from rapoa.experiments.batch import status
 from rapoa.experiments.batch.study import Study, parse_space, pruning
 from rapoa.experiments.config.sources import shipped
 from rapoa.experiments.display.terminal import hushed
+from rapoa.experiments.jobs.record import Record
 from rapoa.external.lm.chat_server import refusal
 from rapoa.optimizers.core.events import Best, CycleBegan, emit
 from tqdm import tqdm
@@ -70,7 +71,7 @@ def test_a_resumed_sweep_repeats_no_trial_and_refuses_another_space(rapoa, serve
 
 def test_a_trial_that_was_cut_off_goes_on_with_its_own_settings_and_a_laggard_is_pruned(tmp_path):
     def begun():
-        study = Study(tmp_path, parse_space({"threshold": "0..1"}), {}, 0)
+        study = Study(tmp_path, parse_space({"threshold": "0..1"}), Record({}, ()), 0)
         study.begin()
         return study
 

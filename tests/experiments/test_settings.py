@@ -3,9 +3,14 @@ import random
 from pathlib import Path
 
 import pytest
-from rapoa.experiments.config.settings import load_config
+from rapoa.experiments.config.sources import load_layers
+from rapoa.experiments.jobs.job import single
 from rapoa.metrics import episode_return
 from rapoa.optimizers import ACON, ARC, Rival
+
+
+def job_of(flags):
+    return single(load_layers(flags))
 
 
 def test_flags_override_yaml_which_overrides_the_environment_and_dotenv(monkeypatch):
@@ -14,14 +19,15 @@ def test_flags_override_yaml_which_overrides_the_environment_and_dotenv(monkeypa
         b"\xef\xbb\xbfWorkers: 3\r\n\r\npatience: 3\r\nAgent: Robust_CoT\r\ntest-seeds: 1; 3-4\r\n"
     )
     monkeypatch.setenv("RAPOA_CYCLES", "2")
-    config = load_config({"config": "job.yaml", "patience": "4"})
-    assert (config.seed, config.cycles, config.num_threads, config.patience) == (1, 2, 3, 4)
-    assert (config.agent, config.test_seeds) == ("robust-cot", (1, 3, 4))
+    job = job_of({"config": "job.yaml", "patience": "4"})
+    assert job.method.given == {"seed": 1, "cycles": 2, "num_threads": 3} and job.settings.patience == 4
+    assert (job.task.program.name, [each.seed for each in job.task.testset]) == ("robust-cot", [1, 3, 4])
 
 
 def test_training_never_meets_the_test_seeds_however_many_cycles():
-    config = load_config({"protocol": "paper", "cycles": 200})
-    assert len(set(config.training_seeds)) >= 3620 and set(config.training_seeds).isdisjoint(config.test_seeds)
+    task = job_of({"protocol": "paper", "cycles": 200}).task
+    training, test = ({each.seed for each in examples} for examples in (task.trainset, task.testset))
+    assert len(training) >= 3620 and training.isdisjoint(test)
 
 
 @pytest.mark.parametrize(
@@ -42,12 +48,13 @@ def test_training_never_meets_the_test_seeds_however_many_cycles():
 def test_ambiguous_or_endless_configs_are_refused(text, message):
     Path("job.yaml").write_text(text)
     with pytest.raises(ValueError, match=message):
-        load_config({"config": "job.yaml"})
+        job_of({"config": "job.yaml"})
 
 
 CLEAN = """protocol: paper
 prompts: guided
-stages: ut
+pressure: lsp
+agent: robust-cot
 max_tokens: 20000
 sampling:
   top_p: 0.5
@@ -71,7 +78,7 @@ def test_a_config_means_the_same_however_it_was_typed(seed):
         lines += [f"{key}:{value}{rng.choice(['', '  ', ' # why'])}", *[""] * rng.randrange(2)]
     Path("typed.yaml").write_bytes(rng.choice(["\n", "\r\n"]).join(lines).encode(rng.choice(["utf-8", "utf-8-sig"])))
     Path("clean.yaml").write_text(CLEAN)
-    assert load_config({"config": "typed.yaml"}) == load_config({"config": "clean.yaml"})
+    assert job_of({"config": "typed.yaml"}).record.settings == job_of({"config": "clean.yaml"}).record.settings
 
 
 def test_a_roles_name_and_the_edited_module_ignore_letter_case(rapoa, serve):
@@ -82,16 +89,16 @@ def test_a_roles_name_and_the_edited_module_ignore_letter_case(rapoa, serve):
 
 
 def test_a_providers_own_setting_keeps_its_spelling():
-    assert load_config({"set": ["sampling={topK: 3, Top-P: 9e-1}"]}).sampling == {"topK": 3, "top_p": 0.9}
+    assert job_of({"set": ["sampling={topK: 3, Top-P: 9e-1}"]}).settings.sampling == {"topK": 3, "top_p": 0.9}
 
 
 def test_a_line_of_ours_in_dotenv_is_never_passed_over():
     Path(".env").write_text("source other.sh\n# RAPOA_SEED: 1\nrapoa_api_key = abc\n")
-    assert load_config({}).seed == 0 and os.environ["RAPOA_API_KEY"] == "abc"
+    assert job_of({}).settings.seed == 0 and os.environ["RAPOA_API_KEY"] == "abc"
     for cap in ("RAPOA_MAX_COST: 5", "RAPOA_MAX_COST:5", "RAPOA_MAX_COST 5"):
         Path(".env").write_text(f"A=1\n\n{cap}\n")
         with pytest.raises(ValueError, match="Line 3"):
-            load_config({})
+            job_of({})
 
 
 @pytest.mark.parametrize("optimizer", [ACON, ARC, lambda *given, **settings: Rival("gepa", *given, **settings)])
@@ -110,4 +117,4 @@ def test_an_endless_program_is_refused(rapoa, content):
 def test_the_environment_overrides_dotenv_inside_its_values_too(monkeypatch):
     Path(".env").write_text("NODE=near\nRAPOA_MODEL=${NODE}-model\n")
     monkeypatch.setenv("NODE", "far")
-    assert load_config({}).model == "far-model"
+    assert job_of({}).settings.model == "far-model"

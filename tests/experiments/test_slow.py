@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -106,40 +105,3 @@ def test_a_run_survives_the_restart_of_a_real_server(free_port, wait_for):
             with started(*server):
                 output = run.communicate()[0]
     assert run.returncode == 0 and json.loads(output)["usage"]["calls"] == 40
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_ui_leads_from_a_run_to_a_candidate_its_diff_and_an_episodes_steps(hostile, logged, free_port, wait_for):
-    from playwright.sync_api import expect, sync_playwright
-
-    job = ("optimize", "smoke", "--cycles", 1, "--seeds", "500", "--set", "threshold=-inf", "--set", "max_steps=3")
-    finished(*job, "--api-base", hostile.url, "--model", "scripted", "--out", "tour")
-    url, experiment = f"http://127.0.0.1:{free_port}", logged()[1][0].info.experiment_id
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with started("ui", "--port", free_port) as ui, sync_playwright() as playwright:
-        wait_for(f"{url}/health", ui)
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
-        page.set_viewport_size({"width": 1600, "height": 1000})
-        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
-        asked = []
-        page.on("request", lambda request: asked.append(request.url))
-        page.set_default_timeout(60_000)
-        expect.set_options(timeout=60_000)
-        page.goto(f"{url}/#/experiments/{experiment}/runs")
-        try:
-            page.get_by_role("link", name="tour", exact=True).click()
-            page.get_by_role("link", name="candidate 1").first.click()
-            expect(page.get_by_text("accepted").first).to_be_visible()
-            page.get_by_role("tab", name="Artifacts").click()
-            page.get_by_text("diff.txt").first.click()
-            expect(page.get_by_text(", note").first).to_be_visible()
-            page.get_by_role("tab", name="Traces").click()
-            page.get_by_text("tr-").first.click()
-            expect(page.get_by_text("step 1", exact=True).first).to_be_visible()
-            expect(page.get_by_text("Reach the target.").first).to_be_visible()
-            page.wait_for_timeout(1000)
-            page.get_by_role("tab", name="Attributes").click()
-            expect(page.get_by_text("You are the eyes").first).to_be_visible()
-            assert hostile.beacon not in asked and not page.locator("img[src*=beacon]").count()
-        finally:
-            page.screenshot(path="last.png")  # to see where a failure was

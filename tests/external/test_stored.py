@@ -46,7 +46,7 @@ def connect(monkeypatch):
     def use(script):
         engine = Scripted(script, whole=script is not reply)
         options = {"model_type": "chat", "engine": engine, "cache": False, "num_retries": 0}
-        monkeypatch.setattr("rapoa.experiments.jobs.run.connect", lambda *_, **__: Model("scripted", **options))
+        monkeypatch.setattr("rapoa.experiments.jobs.models.connect", lambda *_, **__: Model("scripted", **options))
 
     return use
 
