@@ -42,7 +42,9 @@ class Own(NamedTuple):
 class Job:
     """Checks what is free to check first, and only then reaches for the models."""
 
-    def __init__(self, values: Mapping[str, Any], name: str = "", needs: Needs | None = None, own: Own | None = None) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], name: str = "", needs: Needs | None = None, own: Own | None = None
+    ) -> None:
         """`needs` are those of its batch, if it is in one."""
         self.settings = JobSettings.checked(part_for(JobSettings, values))
         optimizer, kind, self._own = self.settings.optimizer, TaskSettings if own else kind_of(values), own
