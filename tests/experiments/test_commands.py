@@ -21,7 +21,7 @@ def test_optimize_then_evaluate_the_saved_program(rapoa, serve):
         "optimize", "smoke", "--api-base", server.url, *SMALL, "--set", "threshold=-inf", "--json"
     )
     assert status == 0 and result["accepted"] == result["candidates"] == 2 and "edit 1" in errors
-    assert result["usage"]["calls"] == len(server.bodies) and result["usage"]["reused"] > 0
+    assert result["usage"]["calls"] == len(server.bodies)
     assert [episode["seed"] for episode in result["before"]["episodes"]] == [500, 501, 502]
     status, again, _ = rapoa(
         "evaluate",

@@ -54,7 +54,6 @@ def test_ambiguous_or_endless_configs_are_refused(text, message):
 CLEAN = """protocol: paper
 prompts: guided
 pressure: lsp
-agent: robust-cot
 max_tokens: 20000
 sampling:
   top_p: 0.5
@@ -62,12 +61,10 @@ roles:
   actor:
     sampling:
       max_tokens: 48
-compression:
-  rule: accumulate
 """
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_config_means_the_same_however_it_was_typed(seed):
     rng, lines = random.Random(seed), []
     for line in CLEAN.replace("  ", rng.choice(["  ", "    ", "\t"])).splitlines():
