@@ -19,10 +19,8 @@ from ..core.rollouts import Metric, Rollouts
 from ..core.settings import own_fields
 from .hindsight import Attempt, task_of
 from .proposing import Reflection
-from .search import Search, record, relative_cost, valuing, wins
+from .search import Search, is_better, record, valuing, wins
 from .settings import UNSEEN, AconOptions, AconSettings
-
-SAVING = 0.95  # the most of the start's tokens that a result may need, unless it passes more tasks
 
 
 class ACON(Optimizer[AconSettings]):
@@ -103,7 +101,7 @@ class ACON(Optimizer[AconSettings]):
         if not found.differences:
             return found.concluded()
         passes, before = wins(found.result), wins(found.start)
-        found.passed &= passes > before or (passes == before > 0 and relative_cost(found.result, found.start) <= SAVING)
+        found.passed &= passes >= before and is_better(found.result, found.start)
         shown = record(found.result, found.start, "unseen tasks")
         if found.passed:
             origins = tuple(f"{each.notes['module']} ({each.notes['kind']}): {each.notes['change']}" for each in kept)

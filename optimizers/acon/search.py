@@ -33,6 +33,7 @@ from .settings import AconSettings
 SLOWER = 1.5  # times the steps, from which a task that passes both ways counts as harmed
 TIE = 1e-3  # the weight of tokens in the utility step, where they only break ties
 COMPRESSOR_SHARE = 0.1  # what its tokens weigh beside the agent's, since it is meant to end as a small model
+SAVING = 0.95  # the most of the tokens that a guideline may need, unless it passes more tasks
 FINALISTS, NEAR = 3, 0.2  # the most that a race begins with, and how far their screening may be behind the best
 FEWEST = 4  # tasks that are played at once while a cap decides how many there can be
 
@@ -298,7 +299,7 @@ class Search:
             (own,), other = self._paired.play([variant], range(len(values))), played[: len(values)]
             candidate.statistics |= {"episodes": len(own), "success_rate": wins(own) / len(own)}
             candidate.statistics["relative_tokens"] = relative_cost(own, other)
-            accepted = index == choice.winner and wins(own) > 0  # failing in fewer tokens is no gain
+            accepted = index == choice.winner and is_better(own, other)
             _judge(candidate, "accepted" if accepted else "rejected", f"It {record(own, other, 'tasks')}.", own)
             if accepted:
                 self.incumbent = variant
@@ -319,6 +320,11 @@ def wins(rollouts: Sequence[Rollout]) -> int:
     return sum(each.won for each in rollouts)
 
 
+def is_better(own: Sequence[Rollout], other: Sequence[Rollout]) -> bool:
+    """Whatever their values say, neither a trifling saving nor failing in fewer tokens is a gain."""
+    return wins(own) > wins(other) or (wins(own) > 0 and relative_cost(own, other) <= SAVING)
+
+
 def relative_cost(own: Sequence[Rollout], other: Sequence[Rollout]) -> float:
     return sum(map(_cost, own)) / (sum(map(_cost, other)) or 1)
 
@@ -336,8 +342,7 @@ def _cost(rollout: Rollout) -> float:
 def _to_screen(cases: Sequence[Case], shown: Sequence[Case], count: int) -> list[Case]:
     """In turn one that lost a fact and one that did not. Tasks that a demonstration gives away come last."""
     known = {case.task for case in shown}
-    others = [case for case in cases if not any(case is each for each in shown)] or list(cases)
-    others.sort(key=lambda case: (not case.facts, case.task in known))
+    others = sorted(cases, key=lambda case: (not case.facts, case.task in known, case in shown))
     mixed = itertools.zip_longest(*([case for case in others if bool(case.lost) == lost] for lost in (True, False)))
     return list(filter(None, itertools.chain(*mixed)))[:count]
 

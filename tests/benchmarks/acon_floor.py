@@ -47,7 +47,9 @@ def main(words: list[str] | None = None) -> int:
             for name, agent in agents.items()
         }
 
-    success, peak = ({name: each.figures[part] for name, each in found.items()} for part in ("success_rate", "peak_tokens"))
+    success, peak = (
+        {name: each.figures[part] for name, each in found.items()} for part in ("success_rate", "peak_tokens")
+    )
     print(f"| context, on {flags.seeds} seeds | success | peak tokens |\n|---|---|---|")
     for name in found:
         print(f"| {name} | {success[name]:.0%} | {peak[name]:.0f} |")

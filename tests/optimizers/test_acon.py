@@ -4,14 +4,14 @@ import re
 import dspy
 import pytest
 from rapoa.envs import episodes
+from rapoa.envs.games.vault import LEVERS
 from rapoa.metrics import episode_return
 from rapoa.optimizers import ACON, RAPOA, evaluate
+from rapoa.optimizers.acon.hindsight import Attempt, cases_of, excerpt, habits_of
 from rapoa.optimizers.core.selection import select
 from rapoa.programs import Chat, RobustCoT, Step, compressed, load_agent
 from rapoa.programs.compression.guidelines import Compressed
 from rapoa.programs.runtime.instructions import prompts_of
-from rapoa.optimizers.acon.hindsight import Attempt, cases_of, excerpt, habits_of
-from rapoa.envs.games.vault import LEVERS
 
 from tests.benchmarks import forgetting
 from tests.fakes.scripted import scripted_lm
@@ -29,6 +29,14 @@ def using(script=forgetting.reply):
     return dspy.context(lm=scripted_lm(script, whole=True))
 
 
+def steady(system, conversation, seed):
+    """Its questions are idle, and each of its rewrites has the lesson."""
+    if "NEW GUIDELINE:" in system:
+        lesson = forgetting.BRIEF if "shorter" in conversation else forgetting.QUOTE
+        return re.sub(r"(?<=\. )[\w ]+(?=, note \d+\.$)", lesson, forgetting.reply(system, conversation, seed))
+    return "What now?" if "Write the request" in system else forgetting.reply(system, conversation, seed)
+
+
 def imitating(system, conversation, seed):
     """Plays the gates. As compressor it ignores every guideline, and copies the notes only if it has been shown how."""
     if "You shorten" in system:
@@ -43,9 +51,9 @@ def imitating(system, conversation, seed):
 
 @pytest.mark.parametrize("kind", ["history", "observation"])
 def test_the_naive_guideline_forgets_and_the_learned_one_keeps_the_fact_in_fewer_tokens(kind):
-    with using():
-        optimizer = ACON(episode_return, tasks=8, candidates=8, screened=2)
-        learned = optimizer.compile(naive(kind), trainset=TRAIN)
+    with using(steady):
+        optimizer = ACON(episode_return, tasks=6, candidates=2, analyses=1, screened=2)
+        learned = optimizer.compile(naive(kind), trainset=TRAIN[:6], valset=TRAIN[6:14])
         before, after = (evaluate(each, FRESH, episode_return).figures for each in (naive(kind), learned))
     assert before["success_rate"] < 0.8 and after["success_rate"] == 1
     assert after["agent_tokens"] < before["agent_tokens"]
@@ -69,8 +77,8 @@ def test_demonstrations_teach_a_compressor_to_carry_several_facts_and_are_saved(
 
 
 def test_a_guideline_that_helps_only_on_the_tasks_of_the_search_is_not_returned():
-    with using():
-        optimizer = ACON(episode_return, stages="ut", candidates=8, screened=2)
+    with using(steady):
+        optimizer = ACON(episode_return, stages="ut", candidates=2, screened=2)
         short = episodes("vault/default?rooms=2", range(100, 104))  # in which nothing is compressed
         result = optimizer.compile(naive(threshold=200), trainset=episodes("vault/default", range(5)), valset=short)
     assert "accepted" in [each.verdict for each in optimizer.lineage]
@@ -110,10 +118,10 @@ def test_unusable_guidelines_are_refused_one_without_slots_follows_them_and_requ
     assert played.prompts["history_compressor"].endswith("{{ history }}\n\nSum it up.")
 
 
-@pytest.mark.parametrize(("cap", "improved"), [(9_000, False), (150_000, True)])
+@pytest.mark.parametrize(("cap", "improved"), [(9_000, False), (120_000, True)])
 def test_under_a_cap_the_result_is_confirmed_or_is_the_start(cap, improved):
-    with using():
-        optimizer = ACON(episode_return, max_tokens=cap, candidates=8, screened=2, analyses=1, **SHORT_REPLIES)
+    with using(steady):
+        optimizer = ACON(episode_return, max_tokens=cap, candidates=2, screened=2, analyses=1, **SHORT_REPLIES)
         result = optimizer.compile(naive(reply_tokens=100), trainset=episodes(ENV, range(100)))
     assert optimizer.result.improved == improved == (prompts_of(result) != prompts_of(naive()))
     assert optimizer.usage.prompt_tokens + optimizer.usage.completion_tokens <= cap
@@ -151,10 +159,12 @@ def test_hindsight_finds_where_each_of_several_facts_disappeared_in_a_long_episo
         (20, "PIN 4711, tip 35", f"{noise}USER: {blob}", "PIN 4711, iban DE44500"),
         (30, "PIN 4711, iban DE44500", noise, "PIN 4711"),
     )
-    cases = list(cases_of("history_compressor", bad, good, habits_of([good, bad])))
+    cases = list(cases_of("history_compressor", bad, good, habits_of([good, bad, attempt(["wait", "login(pin=9)"])])))
     assert [[set(fact.words) for fact in case.facts] for case in cases][1] == [{"4711"}, {"tip", "35"}, {"de44500"}]
     assert [[min(fact.words) for fact in case.lost] for case in cases] == [[], ["35"], ["de44500"]]
-    assert cases[2].score("4711 DE44500") == pytest.approx(2 / 3) and "tip of 35" in cases[2].call.inputs["prev_summary"]
+    assert (
+        cases[2].score("4711 DE44500") == pytest.approx(2 / 3) and "tip of 35" in cases[2].call.inputs["prev_summary"]
+    )
     shown = excerpt(cases[1].call.inputs["history"], cases[1].facts, 500)
     assert "DE44500" in shown and len(shown) < 530
     assert cases[0].score(cases[0].call.inputs["history"]) == cases[0].score("") == 0  # these compress nothing

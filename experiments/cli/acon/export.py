@@ -50,7 +50,10 @@ def _compressor_rows(task: Path) -> Iterator[tuple[Any, list[int]]]:
         with listed(file) as events:
             for event in events:
                 messages = [{"role": "system", "content": event["system"]}, *event.get("demonstrations", ())]
-                messages += [{"role": "user", "content": event["prompt"]}, {"role": "assistant", "content": event["reply"]}]
+                messages += [
+                    {"role": "user", "content": event["prompt"]},
+                    {"role": "assistant", "content": event["reply"]},
+                ]
                 yield messages, [len(messages) - 1]
 
 
