@@ -3,17 +3,21 @@
 import functools
 import random
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import dspy
 
+from ...envs.errors import BadInput
 from ...programs.runtime.adapter import Sentence
+from ...programs.runtime.stored import loading
 from ...programs.workflows.configuration import ROLES
 from ...prompts import load
 from ..core.asking import Role
 from ..core.events import Noted, emit
 from ..core.rollouts import Rollouts
 from ..core.transcripts import clip
+from .settings import ATOMS
 
 STYLES = ("analytical", "creative", "pedagogical", "critical", "an expert's persona", "focused on constraints")
 PURPOSES = {
@@ -24,6 +28,7 @@ PURPOSES = {
     "answerer": ["giving the final answer"] * 3 + ["merging several partial answers"] * 2,
 }
 ATTEMPTS, SHORTEST, LONGEST, TOKENS = 3, 15, 300, 4096
+MOST, MOST_CHARS = 32, 2000  # of a file's atoms, for one role
 
 
 class Survey(dspy.Signature):
@@ -41,6 +46,27 @@ class Compose(dspy.Signature):
 
 def built_in_atoms() -> list[list[str]]:
     return [load(f"arc/atoms/{role}").splitlines() for role in ROLES]
+
+
+def listed_atoms(source: str) -> list[list[str]]:
+    """The built-in ones, or none. A JSON file adds to them: for each role a list, or sentences by their numbers."""
+    atoms = [[] for _ in ROLES] if source == "none" else built_in_atoms()
+    if source in ATOMS:
+        return atoms
+    if not (path := Path(source).expanduser()).exists():
+        raise BadInput(f"Bad setting atoms: {source!r} is neither a file nor one of {', '.join(ATOMS)}.")
+    with loading(path, 'It is JSON such as {"reasoner": ["Think of an example."]}.') as content:
+        if not (content and isinstance(content, dict)):
+            raise ValueError("it names no role")
+        for role, listed in content.items():
+            if role.strip().lower() not in ROLES:
+                raise ValueError(f"{role!r} is none of the roles {', '.join(ROLES)}")
+            found = [*listed.values()] if isinstance(listed, dict) else listed if isinstance(listed, list) else [listed]
+            if len(found) > MOST or not all(isinstance(e, str | None) and len(e or "") <= MOST_CHARS for e in found):
+                raise ValueError(f"the {role} takes up to {MOST} texts, of up to {MOST_CHARS:,} characters")
+            own = atoms[ROLES.index(role.strip().lower())]
+            own[:] = dict.fromkeys([*own, *(text for each in found if (text := (each or "").strip()))])
+    return atoms
 
 
 def generated_atoms(rollouts: Rollouts, trainset: Sequence[dspy.Example], lm: Any, seed: int) -> list[list[str]]:

@@ -1,77 +1,92 @@
-"""Searches for one configuration that serves all questions. They choose on validation examples, by ARC's reward."""
+"""Searches for one configuration that serves all questions. They choose by the score, less the tokens' price."""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
-
-import dspy
+from statistics import fmean
+from typing import Any, Literal, Unpack
 
 from ...envs.errors import BadInput
-from ...metrics import shaped_reward
+from ...metrics.shaping import priced_reward
 from ...programs.runtime.instructions import prompts_of
 from ...programs.workflows import WORKFLOWS, Configuration, Workflow
-from ...programs.workflows.configuration import HEADS, ROLES, ignored, stages
+from ...programs.workflows.configuration import HEADS, ignored, stages
 from ...programs.workflows.program import configured
 from ..core.base import Optimizer, run_key
-from ..core.result import UNMEASURED, Result
+from ..core.events import Best, emit
+from ..core.result import Result
 from ..core.rollouts import Metric, Rollouts
-from ..core.selection import Board, select
-from .atoms import built_in_atoms
-from .settings import ArcSettings
+from ..core.selection import FEWEST, Paired, select
+from .atoms import listed_atoms
+from .ending import Examples, confirmed, kept_back, parted
+from .settings import ArcOptions, ArcSettings
 
 Method = Literal["best-fixed", "grid", "greedy"]
+EPISODES = 2000
 
 
 class ConfigurationSearch(Optimizer[ArcSettings]):
     """`best-fixed` tries each workflow, `grid` also three budgets with and without tools, and `greedy` settles one
     head after another and then an atom for each role. Each plays as many examples as the budget allows."""
 
-    def __init__(self, method: Method, metric: Metric, **settings: Any) -> None:
+    def __init__(self, method: Method, metric: Metric, **settings: Unpack[ArcOptions]) -> None:
         super().__init__(metric, ArcSettings.checked(settings))
-        self.method, self.budget = method, int(self.settings.limits[1])
+        self.method, self.budget = method, self.settings.max_episodes or EPISODES
+        self._atoms = listed_atoms(self.settings.atoms)
 
     def trials(self, tools: int) -> int:
         """The most configurations that it plays. The budget must give each of them an example."""
-        greedy = sum(len(_values(head, tools)) for head in HEADS) + sum(map(len, built_in_atoms()))
+        greedy = sum(len(_values(head, tools)) for head in HEADS) + sum(map(len, self._atoms))
         count = greedy if self.method == "greedy" else len(self._listed(tools))
         if self.budget < count:
             raise BadInput(f"{self.method} needs {count} episodes or more, and has {self.budget}.")
         return count
 
-    def compile(self, student: Workflow, *, trainset: Any = None, valset: list[dspy.Example]) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        settings, tools, start = self.settings, student.tools.bits, prompts_of(student)
-        examples, chosen = valset[: self.budget // self.trials(tools)], Configuration()
-        rollouts = Rollouts.under(settings, student, self.metric, examples, 32)
-        board: Board[Configuration] = Board(examples, lambda each, e: rollouts.start(start, configured(e, each)))
+    def compile(self, student: Workflow, *, trainset: Examples | None = None, valset: Examples | None = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """It chooses on `trainset` and confirms on `valset`. Given only one, it confirms on a quarter of that."""
+        train, held = parted(student, trainset, valset, self.settings.seed)
+        student.tools.check()
+        trials, kept = self.trials(student.tools.bits), kept_back(self.budget, held)
+        examples = train[: max(1, (self.budget - kept) // (trials + 1))]  # the start plays too
+        rollouts = Rollouts.under(self.settings, student, self.metric, examples, 32)
+        about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
+        key = run_key(rollouts, about, examples[0], self.settings.token_price, self._atoms, free=())
+        found, result = student.deepcopy(), None
+        with self._searching(rollouts, about, key, episodes=min(self.budget, (trials + 1) * len(examples) + kept)):
+            if len(examples) >= FEWEST:
+                self._search(rollouts, found, examples)
+                result = confirmed(rollouts, student, found, held, self.settings)
+            else:
+                need = f"each of {trials} configurations must play {FEWEST} questions"
+                result = Result(False, f"Nothing was kept: {need}, so give more questions or a larger budget.")
+        result = result or Result(False, "Nothing was kept: a cap was reached before a choice could be confirmed.")
+        return self._conclude(rollouts, found if result.improved else student.deepcopy(), result)
+
+    def _search(self, rollouts: Rollouts, found: Workflow, examples: Examples) -> None:
+        """Leaves the best configuration in `found`."""
+        prompts, tools = prompts_of(found), found.tools.bits
+        paired = Paired[Configuration](examples, lambda each, e: rollouts.start(prompts, configured(e, each)))
 
         def rewards(some: Sequence[Configuration], places: range) -> list[list[float]]:
-            return [
-                [shaped_reward(r.score, r.prediction, each.atoms, settings.tool_bonus) for r in played]
-                for each, played in zip(some, board.play(some, places), strict=True)
-            ]
+            price = self.settings.token_price
+            return [[priced_reward(r.score, r.prediction, price) for r in row] for row in paired.play(some, places)]
 
-        def best(field: Sequence[Configuration]) -> Configuration:
-            winner = select(rewards(field, board.places)[0], field, rewards, raced=False).winner
-            return field[winner or 0]
+        def settle(field: Sequence[Configuration]) -> Configuration:
+            winner = select(rewards([found.configuration], paired.places)[0], field, rewards, raced=False).winner
+            found.configuration, found.policy = found.configuration if winner is None else field[winner], None
+            if winner is not None:
+                score = fmean(each.score for each in paired.play([field[winner]], paired.places)[0])
+                emit(Best(prompts, score, found.deepcopy()))
+            return found.configuration
 
-        about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
-        key = run_key(rollouts, about, examples[0], free=())
-        with self._searching(rollouts, about, key, episodes=self.trials(tools) * len(examples)):
-            chosen = best(self._listed(tools))
-            for head in list(HEADS)[1:] if self.method == "greedy" else ():
-                if head not in ignored(chosen.workflow):
-                    chosen = best([chosen, *(chosen._replace(**{head: value}) for value in _values(head, tools))])
-            for role in stages(chosen.workflow) if self.method == "greedy" else ():
-                sets = (
-                    tuple((atom,) if at == role else chosen.atoms[at] for at in range(len(ROLES)))
-                    for atom in built_in_atoms()[role]
-                )
-                chosen = best([chosen, *(chosen._replace(atoms=each) for each in sets)])
-        compiled = student.deepcopy()
-        compiled.configuration, compiled.policy = chosen, None
-        return self._conclude(
-            rollouts, compiled, Result(True, "The search chose it, and it was not confirmed.", gain=UNMEASURED)
-        )
+        chosen = settle(self._listed(tools))
+        if self.method != "greedy":
+            return
+        for head in list(HEADS)[1:]:
+            if head not in ignored(chosen.workflow):
+                chosen = settle([chosen._replace(**{head: value}) for value in _values(head, tools)])
+        for role in stages(chosen.workflow):
+            sets = ((*chosen.atoms[:role], (atom,), *chosen.atoms[role + 1 :]) for atom in self._atoms[role])
+            chosen = settle([chosen._replace(atoms=each) for each in sets])
 
     def _listed(self, tools: int) -> list[Configuration]:
         if self.method != "grid":

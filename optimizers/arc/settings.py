@@ -1,15 +1,21 @@
 """ARC's settings."""
 
 import math
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ...programs.runtime.encoders import EMBEDDER
-from ..core.settings import Common
+from ..core.settings import Common, CommonOptions, choice_name
 
-EPISODES = 2000
+EPISODES = {"thompson": 600, "ppo": 2000, "grpo": 2000}
+ATOMS = ("built-in", "generated", "none")
+# Settings that only PPO and GRPO read.
+GRADIENT = {"epochs", "structure_rate", "prompt_rate", "clip", "entropy_coef", "kl_coef", "sft_epochs"}
+GRADIENT |= {"tool_bonus", "reward_scale"}
 PAPER = {
+    "algorithm": "ppo",
     "mask": False,
     "priors": False,
     "reuse": False,
@@ -21,9 +27,10 @@ PAPER = {
 
 class ArcSettings(Common, frozen=True):
     preset: Literal["default", "paper"] = "default"  # "paper" gives the authors' values to what is not set
-    algorithm: Literal["ppo", "grpo"] = "ppo"
+    algorithm: Literal["thompson", "ppo", "grpo"] = "thompson"
+    token_price: float = Field(default=0.03, ge=0, le=1)  # the score that a doubling of the tokens costs
     embedder: str = EMBEDDER
-    atoms: Literal["built-in", "generated", "none"] = "built-in"  # generated ones are added to the built-in ones
+    atoms: str = "built-in"  # one of `ATOMS`, or a JSON file; generated ones and a file's are added to the built-in
     mask: bool = True  # whether heads that a workflow ignores, and atoms that are taken, cannot be chosen
     priors: bool = True  # whether features are standardized, and a new policy leans to few tools and atoms
     batch_size: int = Field(default=32, ge=2, le=1024)
@@ -40,8 +47,40 @@ class ArcSettings(Common, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _preset(cls, values: Any) -> Any:
-        return PAPER | values if values.get("preset") == "paper" else values
+        values = PAPER | values if values.get("preset") == "paper" else values
+        if tuned := [name for name in sorted(GRADIENT & {*values}) if values[name] != cls.model_fields[name].default]:
+            if values.get("algorithm") == "thompson":
+                raise ValueError(f"{tuned[0]} is for the algorithms ppo and grpo")
+            return {"algorithm": "ppo"} | values
+        return values
+
+    @field_validator("atoms", mode="before")
+    @classmethod
+    def _atoms(cls, value: object) -> str:
+        return choice_name(value) if choice_name(value) in ATOMS else str(value)
 
     @property
     def limits(self) -> tuple[float, float]:
-        return math.inf, self.max_episodes or EPISODES
+        return math.inf, self.max_episodes or EPISODES[self.algorithm]
+
+
+class ArcOptions(CommonOptions, total=False):
+    """`ArcSettings` as keywords."""
+
+    preset: Literal["default", "paper"]
+    algorithm: Literal["thompson", "ppo", "grpo"]
+    token_price: float
+    embedder: str
+    atoms: str | Path
+    mask: bool
+    priors: bool
+    batch_size: int
+    epochs: int
+    structure_rate: float
+    prompt_rate: float
+    clip: float
+    entropy_coef: float
+    kl_coef: float
+    tool_bonus: float
+    reward_scale: float
+    sft_epochs: int

@@ -4,27 +4,29 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import dspy
 
 from ...metrics import paired
 from ...programs.runtime.digest import digest
 from .rollout import Rollout
-from .rollouts import Job
+from .rollouts import Episode
 
-T = TypeVar("T")
-Values = Callable[[Sequence[T], range], list[list[float]]]  # plays alternatives on some examples, by their places
+type Values[T] = Callable[
+    [Sequence[T], range], list[list[float]]
+]  # plays alternatives on some examples, by their places
 FIRST_SHARE = 8  # a race begins on this fraction of the examples
 SURE = 0.05  # the p-value at which a lead ends a race early
+FEWEST, FEWEST_WINS = 4, 2  # examples that a winner must have played, and must have won
 
 
-class Board[T]:
+class Paired[T]:
     """Alternatives' rollouts on one list of examples. None plays an example twice."""
 
-    def __init__(self, examples: Sequence[dspy.Example], start: Callable[[T, dspy.Example], Job]) -> None:
+    def __init__(self, examples: Sequence[dspy.Example], start: Callable[[T, dspy.Example], Episode]) -> None:
         self.examples, self.places, self._start = examples, range(len(examples)), start
-        self._jobs: defaultdict[str, list[Job]] = defaultdict(list)
+        self._jobs: defaultdict[str, list[Episode]] = defaultdict(list)
 
     def unplayed(self, alternative: T) -> int:
         return len(self.examples) - len(self._jobs[digest(alternative)])
@@ -50,7 +52,7 @@ def select[T](
     early: bool = True,
     budget: float = math.inf,
 ) -> Choice:
-    """The best alternative, if its mean value beats the incumbent's on the same examples.
+    """The best alternative, if its mean value beats the incumbent's on the same examples, and not by one alone.
 
     A race drops the worse half after each round, and doubles the examples. The last one left goes on until it has
     played them all or is clearly worse, or with `early`, clearly better. `budget` is the most episodes.
@@ -72,5 +74,6 @@ def select[T](
             theirs, mine = ([round(value) for value in each[:done]] for each in (incumbent, values[alive[0]]))
             if (paired(mine, theirs).p_value or 1) < SURE or (early and (paired(theirs, mine).p_value or 1) < SURE):
                 break
-    better = bool(alive and done) and fmean(values[alive[0]]) > fmean(incumbent[:done]) + 1e-12
+    gains = [mine - theirs for mine, theirs in zip(values[alive[0]], incumbent, strict=False)] if alive else []
+    better = done >= FEWEST and fmean(gains) > 1e-12 and sum(gain > 1e-12 for gain in gains) >= FEWEST_WINS
     return Choice(alive[0] if better else None, values)

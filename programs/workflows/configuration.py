@@ -47,6 +47,17 @@ class Configuration(NamedTuple):
     def name(self) -> str:
         return WORKFLOWS[self.workflow]
 
+    @property
+    def description(self) -> str:
+        """In words. Budgets are named where they are not a fixed workflow's."""
+        used = [head for head in list(HEADS)[1:] if head not in ignored(self.workflow)]
+        tools = tool_names(self.tools | self.second_tools * ("second_tools" in used))
+        budgets = [each for each in used if each in TOKENS and getattr(self, each) != self._field_defaults[each]]
+        parts = [f"{self.name} with {' and '.join(tools)}" if tools else self.name]
+        parts += [f"{head} {self.tokens(head)}" for head in budgets]
+        parts += [f'{role}: "{" ".join(atoms)}"' for role, atoms in zip(ROLES, self.atoms, strict=True) if atoms]
+        return ", ".join(parts)
+
     def tokens(self, head: str) -> int:
         return TOKENS[head][getattr(self, head)]
 

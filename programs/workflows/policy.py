@@ -102,11 +102,13 @@ class Policy(nn.Module):
 
     @torch.no_grad()
     def sample(
-        self, features: Tensor, tools: int, rng: np.random.Generator | None = None
+        self, features: Tensor, tools: int, rng: np.random.Generator | None = None, given: Configuration | None = None
     ) -> tuple[Configuration, Choice, list[Choice]]:
-        """Without `rng`, each head takes its likeliest value."""
+        """Without `rng`, each head takes its likeliest value. With `given`, these are the choices that lead to it."""
 
-        def draw(logits: np.ndarray, allowed: np.ndarray) -> int:
+        def draw(logits: np.ndarray, allowed: np.ndarray, wanted: int | None) -> int:
+            if wanted is not None and allowed[wanted]:
+                return wanted
             noise = 0 if rng is None else rng.gumbel(size=len(logits))
             return int(np.where(allowed, logits + noise, -np.inf).argmax())
 
@@ -117,7 +119,7 @@ class Policy(nn.Module):
                 mask[start:end] = np.arange(end - start) & ~tools == 0
             if self.mask and heads and name in ignored(heads[0]):
                 mask[start + 1 : end] = False
-            heads.append(draw(logits[start:end], mask[start:end]))
+            heads.append(draw(logits[start:end], mask[start:end], given and getattr(given, name)))
         structure = Choice(
             observation, torch.from_numpy(mask), [start + head for start, head in zip(STARTS, heads, strict=False)]
         )
@@ -127,16 +129,17 @@ class Policy(nn.Module):
         shape = np.array(heads) / (np.array(SIZES) - 1)
         for role in stages(heads[0]):
             first, end = self._offsets[role : role + 2]
+            own = self.atoms[role]
+            wanted = given and [1 + first + own.index(each) for each in given.atoms[role] if each in own] + [STOP]
             for step in range(PICKS):
                 allowed = np.zeros(1 + len(taken), bool)
                 allowed[STOP], allowed[1 + first : 1 + end] = True, taken[first:end] == 0 if self.mask else True
                 place = np.concatenate([shape, np.eye(len(ROLES))[role], np.eye(PICKS)[step], taken], dtype=np.float32)
                 seen = torch.cat([observation[: self.width], torch.from_numpy(place)])
-                picks.append(
-                    Choice(seen, torch.from_numpy(allowed), [pick := draw(self.prompt(seen).numpy(), allowed)])
-                )
+                pick = draw(self.prompt(seen).numpy(), allowed, wanted[step] if wanted else None)
+                picks.append(Choice(seen, torch.from_numpy(allowed), [pick]))
                 if pick == STOP:
                     break
                 taken[pick - 1] = 1
-                atoms[role].append(self.atoms[role][pick - 1 - first])
+                atoms[role].append(own[pick - 1 - first])
         return Configuration(*heads, tuple(map(tuple, atoms))), structure, picks  # pyright: ignore

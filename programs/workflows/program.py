@@ -55,13 +55,16 @@ class Workflow(dspy.Module):
             delattr(copy, predictor)
         return copy
 
+    def choose(self, question: str) -> Configuration:
+        return self.policy.choose(question, self.tools.bits) if self.policy else self.configuration
+
     def forward(self, question: str, attachment: str | None = None, configuration: Any = None) -> dspy.Prediction:
-        chosen = configuration or (self.policy.choose(question, self.tools.bits) if self.policy else self.configuration)
-        attempt, spent = Attempt(self, self.tools, chosen, question, attachment), []
+        chosen, spent = configuration or self.choose(question), []
+        attempt = Attempt(self, self.tools, chosen, question, attachment, responses=spent)
         scope = current().scope or own_scope(question, self.identity)
         with (
             dspy.context(lm=managed(dspy.settings.lm)),
-            using(scope=scope, tap=lambda _, reply: spent.append(reply.usage)),
+            using(scope=scope, tap=lambda _, reply: spent.append(reply)),
         ):
             try:
                 reply = answer(attempt)
@@ -73,7 +76,7 @@ class Workflow(dspy.Module):
             answer=reply,
             workflow=chosen.name,
             calls=len(spent),
-            tokens=sum((usage.input_tokens or 0) + (usage.output_tokens or 0) for usage in spent),
+            tokens=sum((each.usage.input_tokens or 0) + (each.usage.output_tokens or 0) for each in spent),
             tools_used=attempt.used,
             tools_offered=len(attempt.offered),
         )

@@ -1,6 +1,8 @@
 """The one step that all workflows are made of: a role answers, with its atoms, its tools and its budget."""
 
+import functools
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,16 +10,23 @@ from typing import Any
 
 import dspy
 from dspy.adapters.base import Prompt
-from dspy.lm15 import Message
+from dspy.lm15 import Message, Response
 
 from ...prompts import load
 from ..runtime.adapter import Block, LeanAdapter
 from ..runtime.context import current
 from ..runtime.digest import digest
-from .configuration import ROLES, Configuration, tool_names
+from ..runtime.terms import given_limit
+from .configuration import ROLES, TOKENS, Configuration, tool_names
 from .tools import ToolError, Tools
 
 ROUNDS = 3  # tool requests in one step
+LARGEST = max(TOKENS["budget"])
+THINKING = 8192  # the limit for a model that has shown that it thinks before it writes
+ADVICE = f"Set the model's max_tokens above {LARGEST:,} and above its need, as in sampling={{max_tokens: 16384}}."
+JOURNALLED = {"calculator": "exact calculator"}  # under its own name, older folders hold rounded powers
+
+_warn = functools.cache(logging.getLogger("rapoa").warning)
 
 
 class Work(dspy.Signature):
@@ -53,6 +62,8 @@ class Attempt:
     attachment: str | None
     offered: set[str] = field(default_factory=set)
     used: int = 0  # tool calls that succeeded
+    responses: list[Response] = field(default_factory=list)
+    thinks: bool = False  # whether a reply was cut off before its first word
 
     def step(
         self, predictor: str, tools: int, tokens: int, notes: Mapping[str, str] | None = None, temperature: float = 0
@@ -65,23 +76,35 @@ class Attempt:
         additions, turns = [*self.configuration.atoms[ROLES.index(role)], *offer], []
         written = "\n\n".join(f"{label}:\n{text}" for label, text in (notes or {}).items()) or None
         while True:
-            limit = min(
-                tokens, (getattr(self.program, predictor).lm or dspy.settings.lm).kwargs.get("max_tokens") or tokens
-            )
             with dspy.context(adapter=StepAdapter(additions, turns)):
-                config = {"max_tokens": limit, "temperature": temperature}
-                reply = getattr(self.program, predictor)(question=self.question, notes=written, config=config).reply
+                reply = self._ask(getattr(self.program, predictor), written, tokens, temperature)
             request = re.search(rf"(?is)<({'|'.join(names)})>(.*?)</\1>", reply)
             if not (request and names and len(turns) < ROUNDS):
                 return "\n".join([*(text for turn in turns for text in turn), reply])
             # What follows a request was written without its result.
             turns.append((reply[: request.end()], f"<result>{self._use(request[1].lower(), request[2])}</result>"))
 
+    def _ask(self, predictor: dspy.Predict, notes: str | None, tokens: int, temperature: float) -> str:
+        """The model's own `max_tokens` caps the budgets. Above them all it replaces them, to leave room for thought."""
+        lm = predictor.lm or dspy.settings.lm
+        given = given_limit(lm)
+        limit = given if given and (given > LARGEST or self.thinks) else min(tokens, given or tokens)
+        config = {"max_tokens": THINKING if self.thinks and not given else limit, "temperature": temperature}
+        reply = predictor(question=self.question, notes=notes, config=config).reply
+        if reply or self.responses[-1].finish_reason != "length":
+            return reply
+        if not self.thinks and limit != given:
+            _warn(f"{lm.model} spends ARC's budgets on thinking, so it is asked again with more room. {ADVICE}")
+            self.thinks = True
+            return self._ask(predictor, notes, tokens, temperature)
+        _warn(f"{lm.model} wrote no answer within {config['max_tokens']:,} tokens, which counts as wrong. {ADVICE}")
+        return reply
+
     def _use(self, name: str, text: str) -> str:
         """Results are journalled like replies, since a search or a clock may answer otherwise next time."""
         scope = current().scope
         assert scope
-        memory, key = scope.memory, digest("tool", name, text, self.attachment)
+        memory, key = scope.memory, digest("tool", JOURNALLED.get(name, name), text, self.attachment)
         with memory.alone(key):
             if (stored := memory.get(key)) is None:
                 try:

@@ -1,9 +1,7 @@
 """The four tools. Each takes a text and gives one, or raises `ToolError` with what the model should be told."""
 
-import ast
 import atexit
 import functools
-import math
 import os
 import shutil
 import threading
@@ -16,15 +14,11 @@ from pydantic import BaseModel, field_validator
 from ...envs.errors import BadInput
 from ...envs.extras import require
 from ..runtime.failures import Outage, SetupError
+from .calculator import evaluate
 from .configuration import TOOLS
 
 SECONDS, MEMORY, OUTPUT_CHARS = 10, 256_000_000, 4000
-QUERY_CHARS, RESULTS, EXPRESSION_CHARS = 200, 5, 1000
-FUNCTIONS = {"abs": abs, "min": min, "max": max, "round": round} | {
-    name: getattr(math, name) for name in ("sqrt", "floor", "ceil", "log", "log10", "exp", "sin", "cos", "tan", "gcd")
-}
-ARITHMETIC = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Load, ast.UAdd, ast.USub)
-ARITHMETIC += (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
+QUERY_CHARS, RESULTS = 200, 5
 _STARTING = threading.Lock()
 
 
@@ -68,32 +62,11 @@ class Tools(BaseModel, extra="forbid", frozen=True):
 
 
 def calculate(expression: str) -> str:
-    from simpleeval import InvalidExpression, SimpleEval
-
     try:
-        if len(expression) > EXPRESSION_CHARS:
-            raise BadInput(f"it has more than {EXPRESSION_CHARS} characters")
-        tree = ast.parse(
-            expression.strip().replace("^", "**").replace("\u00d7", "*").replace("\u00f7", "/"), mode="eval"
-        )
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-                continue
-            if not isinstance(node, ARITHMETIC):
-                raise BadInput("it takes only numbers without commas, + - * / // % ** and simple functions")
-        evaluator: Any = SimpleEval(functions=FUNCTIONS, names={"pi": math.pi, "e": math.e})
-        evaluator.operators[ast.Pow] = math.pow  # whole numbers could grow for minutes
-        value = round(evaluator.eval("", tree.body), 4) + 0
-        return str(value) if isinstance(value, int) else f"{value:.4f}".rstrip("0").rstrip(".")
-    except (
-        InvalidExpression,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        ArithmeticError,
-        RecursionError,
-        MemoryError,
-    ) as error:
+        return evaluate(expression)
+    except ZeroDivisionError:
+        raise ToolError("The calculator cannot divide by zero.") from None
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
         raise ToolError(f"The calculator cannot do that: {error}") from None
 
 

@@ -8,16 +8,13 @@ import itertools
 import random
 import re
 import sys
-import time
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 import dspy
-from rapoa.metrics import answer_correct, shaped_reward
+from rapoa.metrics import answer_correct
 from rapoa.optimizers import ARC, evaluate
-from rapoa.optimizers.core.events import CycleBegan, listening
 from rapoa.programs import Workflow
-from rapoa.programs.runtime.context import using
 from rapoa.programs.workflows import WORKFLOWS
 
 from tests.fakes.scripted import scripted_lm
@@ -35,7 +32,7 @@ FORMS = (
         "Puzzle {a}-{b}: {who} says all in {town} lie. Which door is safe?",
     ),
 )
-GOAL, EVERY, RUNS = 0.9, 4, 3  # the share of the best reward; batches between two looks; seeds
+BUDGETS, RUNS = (64, 128, 600), 3
 
 
 def questions(count: int, seed: int) -> list[dspy.Example]:
@@ -63,82 +60,34 @@ def reply(system: str, conversation: str, seed: int | None = None) -> str:
     return f"Final Answer: {a * b if knows or (a + b) % 10 == 0 else 0}"
 
 
-def reward(program: Any, examples: list[dspy.Example]) -> float:
-    return fmean(
-        shaped_reward(each.score, each.prediction)
-        for each in evaluate(program, examples, answer_correct, num_threads=1).rollouts
-    )
-
-
-def ceilings(examples: list[dspy.Example]) -> tuple[float, float]:
-    """The best reward with a configuration for each kind, and with one for all.
-
-    Budgets, atoms and other tools do not change this model's replies. Like all rewards here, these have no atom bonus.
-    """
-    points = itertools.product(WORKFLOWS, (0, 1), (0, 1))
-    programs = [Workflow(name, tools=first, second_tools=second) for name, first, second in points]
-    table = [[reward(program, examples[kind::3]) for kind in range(3)] for program in programs]
-    return fmean(map(max, zip(*table, strict=True))), max(map(fmean, table))
-
-
-class Reached(BaseException):
-    pass
-
-
-def calls_to_goal(
-    goal: float, train: list[dspy.Example], held_out: list[dspy.Example], **settings: Any
-) -> tuple[int, int, bool]:
-    """Calls and episodes until the policy's likeliest choices reach the goal on held-out questions, and if they did."""
-    optimizer, probe = ARC(answer_correct, num_threads=1, **settings), Workflow()
-
-    def look(event: Any) -> None:
-        if isinstance(event, CycleBegan) and event.cycle % EVERY == 1 and event.cycle > 1:
-            probe.policy = optimizer.policy
-            with using(listeners=()):
-                if reward(probe, held_out) >= goal:
-                    raise Reached
-
-    try:
-        with listening(look):
-            optimizer.compile(Workflow(), trainset=train)
-    except Reached:
-        return optimizer.usage.calls, len(optimizer.curve) * optimizer.settings.batch_size, True
-    return optimizer.usage.calls, optimizer.played, False
+def figures(program: Workflow, examples: list[dspy.Example]) -> tuple[float, float]:
+    """Accuracy, and calls for a question."""
+    played: list[Any] = evaluate(program, examples, answer_correct, num_threads=1).rollouts
+    return fmean(each.score for each in played), fmean(each.prediction.calls for each in played)
 
 
 def main(runs: int = RUNS) -> None:
-    train, held_out = questions(600, 0), questions(90, 1)
+    """The policy is tested whether or not its own confirmation kept it."""
+    train, test, probe = questions(300, 0), questions(90, 1), Workflow()
     with dspy.context(lm=scripted_lm(reply, whole=True)):
-        best, fixed = ceilings(held_out)
-        print(f"best {best:.2f}; best fixed configuration {fixed:.2f}; goal {GOAL * best:.2f}\n")
-        print(
-            "| algorithm | settings | calls to the goal | episodes | runs that reach it | final reward |\n"
-            + "|---" * 6
-            + "|"
-        )
-        program = Workflow()
-        for algorithm in ("ppo", "grpo"):
-            for preset in ("default", "paper"):
-                settings: dict[str, Any] = {"algorithm": algorithm, "preset": preset}
-                calls, episodes, reached = zip(
-                    *(calls_to_goal(GOAL * best, train, held_out, seed=s, **settings) for s in range(runs)), strict=True
-                )
-                final = ""
-                if preset == "default":
-                    program = ARC(answer_correct, num_threads=1, **settings).compile(Workflow(), trainset=train)
-                    final = f"{reward(program, held_out):.2f}"
-                print(
-                    f"| {algorithm} | {preset} | {fmean(calls):,.0f} | {fmean(episodes):,.0f} |",
-                    f"{sum(reached)} of {runs} | {final} |",
-                    flush=True,
-                )
-    assert program.policy
-    times = []
-    for example in held_out * 5:  # embedded by now
-        began = time.perf_counter()
-        program.policy.choose(example.question, program.tools.bits)
-        times.append(1000 * (time.perf_counter() - began))
-    print(f"\nChoosing a configuration: median {median(times):.2f} ms, 99th percentile {sorted(times)[-5]:.2f} ms")
+        fixed = {(name, bits): figures(Workflow(name, tools=bits), test) for name in WORKFLOWS for bits in (0, 1)}
+        best = max(fixed, key=lambda each: (fixed[each][0], -fixed[each][1]))
+        print(f"Best fixed workflow and tools: {best}, {fixed[best][0]:.0%} with {fixed[best][1]:.1f} calls.\n")
+        print("| algorithm | budget | accuracy (lowest run) | calls a question | calls of training | confirmed |")
+        print("|---" * 6 + "|")
+        for algorithm, budget in itertools.product(("thompson", "ppo"), BUDGETS):
+            rows = []
+            for seed in range(runs):
+                optimizer = ARC(answer_correct, algorithm=algorithm, max_episodes=budget, seed=seed, num_threads=1)
+                optimizer.compile(Workflow(), trainset=train)
+                probe.policy = optimizer.policy
+                rows.append((*figures(probe, test), optimizer.usage.calls, optimizer.result.improved))
+            accuracy, calls, spent, kept = zip(*rows, strict=True)
+            print(
+                f"| {algorithm} | {budget} | {fmean(accuracy):.0%} ({min(accuracy):.0%}) | {fmean(calls):.1f} |",
+                f"{fmean(spent):,.0f} | {sum(kept)} of {runs} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

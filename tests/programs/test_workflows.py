@@ -14,7 +14,7 @@ from rapoa.external import connect
 from rapoa.external.lm.chat_server import completion
 from rapoa.programs import Outage, SetupError, Workflow, load_workflow
 from rapoa.programs.runtime.context import using
-from rapoa.programs.workflows import WORKFLOWS, tools
+from rapoa.programs.workflows import WORKFLOWS, steps, tools
 from rapoa.programs.workflows.configuration import HEADS, ignored
 from rapoa.programs.workflows.tools import ToolError, calculate, read_image, run_python, search
 
@@ -113,17 +113,38 @@ def test_the_agent_that_asks_reads_the_result_and_only_offered_tools_that_work_c
     assert "Be kind." in asked[0][1]["messages"][0]["content"] and "<search>" not in str(asked)
 
 
+def test_the_calculator_is_exact():
+    whole = ("3**40", "7**30 % 10", "123456789**3", "2**64 - 1", "-(2 + 3) * 4", "10**30 // 7", "0", "100")
+    cases = {text: str(eval(text)) for text in whole} | {"2^10": "1024", "1/3": "0.3333", "sqrt(2)": "1.4142"}
+    cases |= {"1/300000": "0.000003333", "0.1 + 0.2 - 0.3": "0", "2**-100": "7.889e-31", "round(2.675, 2)": "2.68"}
+    cases |= {"3**40 / 3": str(3**39), "sqrt(3**80)": str(3**40), "exp(50)": "5.184705528587e+21", "gcd(12, 18)": "6"}
+    cases |= {"1000 * (1 + 0.05/365)**3650": "1648.6648", "1.5 * 10**20 + 1": "150000000000000000001"}
+    assert {text: calculate(text) for text in cases} == cases
+
+
 def test_the_calculator_rejects_what_it_does_not_support():
-    assert list(map(calculate, ("2^10", "1/3", " -(2 + 3) * 4 ", "sqrt(16)", "100"))) == [
-        "1024",
-        "0.3333",
-        "-20",
-        "4",
-        "100",
-    ]
-    for text in ("1,000 + 2", "5 apples", "$5", "'a' * 9", "9**9**9", "1/0", "x", "(1).real", "", "1" + "+1" * 999):
+    texts = ("1,000 + 2", "5 apples", "$5", "'a' * 9", "9**9**9", "1/0", "x", "(1).real", "", "1" + "+1" * 999)
+    for text in (*texts, "exp(50) % 10", "(-8)**0.5", "0.5**10**9", "1e999", "round(1, 10**9)", "1 << 9", "True"):
         with pytest.raises(ToolError):
             calculate(text)
+
+
+@pytest.mark.parametrize(
+    ("given", "needed", "sent", "answer"),
+    [
+        (8000, 600, [8000, 8000], "7"),
+        (None, 3000, [1024, 8192, 8192], "7"),
+        (1500, 1200, [1024, 1500, 1500], "7"),
+        (300, 600, [300, 300], ""),
+    ],
+)
+def test_a_model_that_thinks_first_gets_room_or_the_user_is_told(serve, monkeypatch, given, needed, sent, answer):
+    monkeypatch.setattr(steps, "_warn", (warnings := []).append)
+    server = serve(lambda body: completion("7") if body["max_tokens"] >= needed else completion(None, "length"))
+    with dspy.context(lm=connect(api_base=server.url, **({"max_tokens": given} if given else {}))):
+        assert Workflow("reason")(question="3 + 4?").answer == answer
+    assert [body["max_tokens"] for body in server.bodies] == sent
+    assert any("max_tokens above" in each for each in warnings) == (given != 8000)
 
 
 def test_python_has_no_secrets_files_or_network_and_is_stopped_from_any_thread(monkeypatch):
