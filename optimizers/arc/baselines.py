@@ -12,12 +12,13 @@ from ...programs.workflows import WORKFLOWS, Configuration, Workflow
 from ...programs.workflows.configuration import HEADS, ignored, stages
 from ...programs.workflows.program import configured
 from ..core.base import Optimizer, run_key
+from ..core.caps import Reserve
 from ..core.events import Best, emit
 from ..core.result import Result
 from ..core.rollouts import Metric, Rollouts
 from ..core.selection import FEWEST, Paired, select
 from .atoms import listed_atoms
-from .ending import Examples, confirmed, kept_back, parted
+from .ending import UNFINISHED, Examples, confirmed, kept_back, parted
 from .settings import ArcOptions, ArcSettings
 
 Method = Literal["best-fixed", "grid", "greedy"]
@@ -50,20 +51,19 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
         rollouts = Rollouts.under(self.settings, student, self.metric, examples, 32)
         about = rollouts.describe(examples) | {"optimizer": self.method, "max_episodes": self.budget}
         key = run_key(rollouts, about, examples[0], self.settings.token_price, self._atoms, free=())
-        found, result = student.deepcopy(), None
+        found, result = student.deepcopy(), UNFINISHED
         with self._searching(rollouts, about, key, episodes=min(self.budget, (trials + 1) * len(examples) + kept)):
             if len(examples) >= FEWEST:
-                self._search(rollouts, found, examples)
+                self._search(rollouts, found, examples, kept)
                 result = confirmed(rollouts, student, found, held, self.settings)
             else:
                 need = f"each of {trials} configurations must play {FEWEST} questions"
                 result = Result(False, f"Nothing was kept: {need}, so give more questions or a larger budget.")
-        result = result or Result(False, "Nothing was kept: a cap was reached before a choice could be confirmed.")
         return self._conclude(rollouts, found if result.improved else student.deepcopy(), result)
 
-    def _search(self, rollouts: Rollouts, found: Workflow, examples: Examples) -> None:
+    def _search(self, rollouts: Rollouts, found: Workflow, examples: Examples, kept: int) -> None:
         """Leaves the best configuration in `found`."""
-        prompts, tools = prompts_of(found), found.tools.bits
+        prompts, tools, reserve = prompts_of(found), found.tools.bits, Reserve(rollouts, self._key)
         paired = Paired[Configuration](examples, lambda each, e: rollouts.start(prompts, configured(e, each)))
 
         def rewards(some: Sequence[Configuration], places: range) -> list[list[float]]:
@@ -71,10 +71,13 @@ class ConfigurationSearch(Optimizer[ArcSettings]):
             return [[priced_reward(r.score, r.prediction, price) for r in row] for row in paired.play(some, places)]
 
         def settle(field: Sequence[Configuration]) -> Configuration:
-            winner = select(rewards([found.configuration], paired.places)[0], field, rewards, raced=False).winner
+            places = range(0)  # under a cap, as many as leave enough to confirm
+            while len(places) < len(examples) and not reserve.reached(kept + FEWEST * len(field)):
+                paired.play([found.configuration, *field], places := paired.places[: len(places) + FEWEST])
+            winner = select(rewards([found.configuration], places)[0], field, rewards, raced=False).winner
             found.configuration, found.policy = found.configuration if winner is None else field[winner], None
             if winner is not None:
-                score = fmean(each.score for each in paired.play([field[winner]], paired.places)[0])
+                score = fmean(each.score for each in paired.play([field[winner]], places)[0])
                 emit(Best(prompts, score, found.deepcopy()))
             return found.configuration
 

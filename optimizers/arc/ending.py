@@ -21,6 +21,7 @@ from .settings import ArcSettings
 
 MOST, SHARE = 100, 0.25  # questions to confirm on; their share of the training questions, and of the budget
 SHOWN = 6  # configurations in a diff
+UNFINISHED = Result(False, "Nothing was kept: the search ended before anything was confirmed.")
 
 Examples = list[dspy.Example]
 

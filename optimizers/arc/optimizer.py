@@ -14,13 +14,13 @@ from ...programs.runtime.instructions import prompts_of
 from ...programs.workflows import Configuration, Workflow
 from ...programs.workflows.program import configured, policy_type, question_key
 from ..core.base import Optimizer, run_key
+from ..core.caps import Reserve
 from ..core.events import Best, CycleBegan, emit
-from ..core.result import Result
 from ..core.rollout import Rollout
 from ..core.rollouts import Metric, Rollouts
 from ..core.settings import own_fields
 from .atoms import generated_atoms, listed_atoms
-from .ending import Examples, confirmed, kept_back, parted
+from .ending import UNFINISHED, Examples, confirmed, kept_back, parted
 from .settings import ArcOptions, ArcSettings
 
 
@@ -56,7 +56,7 @@ class ARC(Optimizer[ArcSettings]):
         about = rollouts.describe(train) | settings.model_dump(include=own_fields(ArcSettings) | {"seed", "reuse"})
         about |= {"optimizer": "arc", "max_episodes": budget}
         key = run_key(rollouts, about, train[0], digest(self._atoms))
-        found, result, learner, self.curve = student.deepcopy(), None, None, []
+        found, result, learner, self.curve = student.deepcopy(), UNFINISHED, None, []
         with self._searching(rollouts, about, key, [self.lm]):
             learner = self._learner(rollouts, student, found, train)
             self.policy.seen = sorted({*self.policy.seen, *(question_key(e.question) for e in (*trainset, *held))})
@@ -66,7 +66,6 @@ class ARC(Optimizer[ArcSettings]):
             result = confirmed(rollouts, student, found, held, settings)
         if learner:  # a cap ended the training
             self._offer(learner, found)
-        result = result or Result(False, "Nothing was kept: a cap was reached before the policy could be confirmed.")
         return self._conclude(rollouts, found if result.improved else student.deepcopy(), result)
 
     def _learner(self, rollouts: Rollouts, start: Workflow, found: Workflow, train: Examples) -> Learner:
@@ -93,10 +92,11 @@ class ARC(Optimizer[ArcSettings]):
 
     def _train(self, learner: Learner, rollouts: Rollouts, train: Examples, kept: int) -> None:
         rng, prompts = random.Random(self.settings.seed), prompts_of(rollouts.program)
+        reserve = Reserve(rollouts, self._key)
         # Every example comes once before any comes again.
         examples = itertools.chain(train, (each for _ in itertools.count() for each in rng.sample(train, len(train))))
         while (size := int(min(self.settings.batch_size, rollouts.left - kept))) > 0:
-            if not (plan := learner.plan(examples, size)):
+            if reserve.reached(kept + size) or not (plan := learner.plan(examples, size)):
                 break
             emit(CycleBegan(len(self.curve) + 1))
             # With its number, an episode that repeats another still gets votes of its own.

@@ -45,7 +45,7 @@ SPREADS = {
 }
 START_LEAD, EXTRA_COST = 0.02, 0.01  # in score: without evidence, the start stays, and no atom or tool is added
 DIFFICULTY, NOISE = 0.25, 0.3  # the score's spread between questions, and between one question's episodes
-TOKEN_SPREAD, TOKEN_NOISE = 4.0, 0.3  # in doublings: the first relative to `SPREADS`
+TOKEN_SPREAD, TOKEN_NOISE = 8.0, 0.3  # in doublings: the first relative to `SPREADS`
 STEPS, RATE = 300, 2e-3  # of the imitation
 
 
@@ -63,9 +63,9 @@ class Regression:
         self.moment += weighted @ values
 
     def solve(self) -> tuple[Tensor, Tensor]:
-        """The weights' mean, and the Cholesky factor of their precision."""
+        """The weights' mean, as a column, and the Cholesky factor of their precision."""
         factor = torch.linalg.cholesky(self.precision)
-        return torch.cholesky_solve(self.moment[:, None], factor)[:, 0], factor
+        return torch.cholesky_solve(self.moment[:, None], factor), factor
 
 
 class Thompson:
@@ -94,17 +94,15 @@ class Thompson:
         )
         self._known: defaultdict[str, dict[int, tuple[float, float]]] = defaultdict(dict)  # score and doublings
         self._planned: list[tuple[str, int]] = []
-        self._usual: float | None = None  # the doublings of one call
+        self._usual: tuple[float, float] | None = None  # the first batch's score, and its doublings for one call
 
     def plan(self, examples: Iterator[dspy.Example], size: int) -> list[tuple[dspy.Example, Configuration]]:
         """No question plays a configuration twice. The plan is empty once a whole pass asks for nothing new."""
         planned: dict[tuple[str, int], dspy.Example] = {}
         with one_thread():
-            (mean, factor), tokens = self._score.solve(), self._tokens.solve()[0]
+            models = self._score.solve(), self._tokens.solve()
             for example in itertools.islice(examples, self.count):
-                noise = torch.from_numpy(self.rng.standard_normal((len(mean), 2)))
-                draws = mean[:, None] + torch.linalg.solve_triangular(factor.T, noise, upper=True)
-                for place in self._best(example.question, draws, tokens):
+                for place in self._best(example.question, *(self._draw(*each) for each in models)):
                     if place not in self._known[example.question] and len(planned) < size:
                         planned[example.question, place] = example
                 if len(planned) == size:
@@ -116,12 +114,12 @@ class Thompson:
         """From the episodes of the last plan. Gives their mean reward, in which one usual call is free."""
         pairs = list(zip(self._planned, played, strict=True))
         costs = [doublings(rollout.prediction) - float(self._calls[place]) for (_, place), rollout in pairs]
-        usual = self._usual = fmean(costs) if self._usual is None else self._usual
+        score, usual = self._usual = self._usual or (fmean(each.score for each in played), fmean(costs))
         with one_thread():
             for question in (questions := dict.fromkeys(question for question, _ in self._planned)):
                 self._enter(question, -1)
             for ((question, place), rollout), cost in zip(pairs, costs, strict=True):
-                self._known[question][place] = rollout.score - 0.5, cost - usual
+                self._known[question][place] = rollout.score - score, cost - usual
             for question in questions:
                 self._enter(question, 1)
         return fmean(priced_reward(each.score, each.prediction, self.price) for each in played) + self.price * usual
@@ -129,12 +127,16 @@ class Thompson:
     def finish(self) -> Policy:
         policy, tools = self.policy, self.start.tools.bits
         with one_thread():
-            score, tokens = self._score.solve()[0][:, None], self._tokens.solve()[0]
+            score, tokens = self._score.solve()[0], self._tokens.solve()[0]
             best = {each: self.shortlist[self._best(each, score, tokens)[0]] for each in self.surveyed}
             draws = [policy.sample(policy.features(each), tools, given=chosen) for each, chosen in best.items()]
             for network, choices in zip((policy.structure, policy.prompt), choices_of(draws), strict=True):
                 imitate(network, choices, self.rng, math.ceil(STEPS / math.ceil(len(choices) / SFT_BATCH)), RATE)
         return policy
+
+    def _draw(self, mean: Tensor, factor: Tensor) -> Tensor:
+        noise = torch.from_numpy(self.rng.standard_normal((len(mean), 2)))
+        return mean + torch.linalg.solve_triangular(factor.T, noise, upper=True)
 
     def _rows(self, question: str) -> tuple[Tensor, Tensor]:
         """For each configuration: its parts times the question's kind, and whether it is the start's choice."""
@@ -145,10 +147,10 @@ class Thompson:
         return (has[:, :, None] * scaled)[:, self._spreads > 0], has[:, self._start]
 
     def _best(self, question: str, scores: Tensor, tokens: Tensor) -> list[int]:
-        """The best place on the shortlist under each column of weights for the score."""
+        """The best place on the shortlist under each column of weights."""
         rows, is_start = self._rows(question)
-        cost = self.price * (self._calls + TOKEN_SPREAD * rows @ tokens) + EXTRA_COST * self._extras
-        return (rows @ scores + (START_LEAD * is_start - cost)[:, None]).argmax(0).tolist()
+        guess = START_LEAD * is_start - self.price * self._calls - EXTRA_COST * self._extras
+        return (guess[:, None] + rows @ (scores - self.price * TOKEN_SPREAD * tokens)).argmax(0).tolist()
 
     def _enter(self, question: str, sign: int) -> None:
         if known := self._known[question]:

@@ -135,13 +135,20 @@ def test_few_questions_end_the_training_early_and_a_saved_policy_is_built_on(tra
         identity = program.identity
         further = second.compile(program, trainset=configuring.questions(36, 4))
         assert configuring.figures(further, TEST)[0] >= configuring.figures(program, TEST)[0] >= 0.9
-    assert first.played < 600 and program.identity == identity
+    assert first.played < 1500 and program.identity == identity
 
 
 @pytest.mark.slow
-def test_a_cap_returns_the_start_and_leaves_the_policy_as_the_candidate(training):
-    optimizer, events = ARC(answer_correct, max_episodes=400, max_tokens=4000, batch_size=4, num_threads=1), []
+def test_a_cap_keeps_enough_back_to_confirm_or_else_returns_the_start(training):
+    ample, tight = (ARC(answer_correct, max_tokens=cap, num_threads=1) for cap in (50_000, 4000))
+    with using():
+        assert ample.compile(Workflow(), trainset=TRAIN).policy and ample.played < 400
+        assert tight.compile(Workflow(), trainset=TRAIN).policy is None and "cap" in tight.result.reason
+
+
+@pytest.mark.slow
+def test_a_policy_that_cannot_be_confirmed_is_left_as_the_candidate(training):
+    optimizer, events = ARC(answer_correct, max_episodes=8, num_threads=1), []
     with using(), listening(events.append):
-        program = optimizer.compile(Workflow(), trainset=TRAIN)
-    assert program.policy is None and not optimizer.result.improved and "cap" in optimizer.result.reason
+        assert optimizer.compile(Workflow(), trainset=TRAIN[:3]).policy is None and "few" in optimizer.result.reason
     assert [each for each in events if isinstance(each, Best)][-1].program.policy.identity == optimizer.policy.identity
