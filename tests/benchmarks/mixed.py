@@ -64,14 +64,14 @@ def script(examples: Examples) -> Any:
         if "Final Answer" not in system:
             return "I think it over. " * 40
         chance = {
-            "words": 0.8 if "think it over" in conversation else 0.3 if "few words" in system else 0.55,
+            "words": 0.8 if "think it over" in conversation else 0.3 if "as few words" in system else 0.55,
             "choice": 0.6,
             "arithmetic": 0.95 if "<result>" in conversation else 0.1,
         }[example.group]
         luck = random.Random(system + conversation)
         draw = luck.random() if luck.random() < 0.3 else random.Random(example.question).random()
         return (
-            "Well. " * 60 * ("few words" not in system)
+            "Well. " * 60 * ("as few words" not in system)
             + f"\nFinal Answer: {example.answer[0] if draw < chance else '?'}"
         )
 

@@ -108,13 +108,13 @@ def test_the_policy_gives_each_kind_of_question_what_it_needs(training, algorith
 @pytest.mark.slow
 def test_tokens_are_saved_where_the_score_allows_and_threads_change_nothing(training):
     def wordy(system, conversation, seed=None):
-        return "Well. " * 300 * ("few words" not in system) + f"Final Answer: {gold(conversation)}"
+        return "Well. " * 300 * ("as few words" not in system) + f"Final Answer: {gold(conversation)}"
 
     runs = [ARC(answer_correct, max_episodes=128, num_threads=threads) for threads in (1, 4)]
     with using(wordy):
         programs = [each.compile(Workflow(), trainset=TRAIN) for each in runs]
     assert programs[0].identity == programs[1].identity
-    assert runs[0].result.improved and runs[0].result.result_score == 1 and "few words" in runs[0].result.diff
+    assert runs[0].result.improved and runs[0].result.result_score == 1 and "as few words" in runs[0].result.diff
 
 
 @pytest.mark.slow
