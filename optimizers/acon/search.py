@@ -25,7 +25,7 @@ from ..core.confirmation import FIRST_LOOK
 from ..core.events import Best, CycleBegan, Judged, Noted, emit
 from ..core.rollout import Rollout
 from ..core.rollouts import Episode, Rollouts
-from ..core.selection import Board, select
+from ..core.selection import Paired, select
 from .hindsight import Attempt, Case, Task, cases_of, habits_of, task_of
 from .proposing import Finding, Reflection, demonstrable, demonstration
 from .settings import AconSettings
@@ -82,7 +82,7 @@ class Search:
         }
 
     def run(self, examples: Sequence[dspy.Example]) -> None:
-        self._paired: Board[Variant] = Board(examples, self.play)
+        self._paired: Paired[Variant] = Paired(examples, self.play)
         plan = list(itertools.product(self.compression.compressors, self.settings.steps)) * int(self.settings.limits[0])
         try:
             self._places = range(self._affordable(len(examples)) if plan else 0)

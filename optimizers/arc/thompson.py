@@ -34,18 +34,21 @@ SPREADS = {
     "any": (0.5, 0.3),
     "start": (0.05, 0.05),
     "notes": (0.15, 0.2),
-    "critique": (0.1, 0.15),
-    "workflow": (0.1, 0.15),
+    "critique": (0.05, 0.1),
+    "workflow": (0.06, 0.1),
     "tools": (0.1, 0.2),
     "tool": (0.1, 0.15),
-    "workflow's tools": (0.07, 0.1),
-    "answerer": (0.07, 0.1),
-    "reasoner": (0.04, 0),
-    "verifier": (0.04, 0),
+    "workflow's tools": (0.04, 0.05),
+    "answerer": (0.06, 0.08),
+    "reasoner": (0.02, 0),
+    "verifier": (0.02, 0),
 }
 START_LEAD, EXTRA_COST = 0.02, 0.01  # in score: without evidence, the start stays, and no atom or tool is added
-DIFFICULTY, NOISE = 0.25, 0.3  # the score's spread between questions, and between one question's episodes
+DIFFICULTY, NOISE = 0.25, 0.35  # the score's spread between questions, and between one question's episodes
 TOKEN_SPREAD, TOKEN_NOISE = 8.0, 0.3  # in doublings: the first relative to `SPREADS`
+# In the end, a configuration that is this many doublings dearer must lead by this many standard errors. The best
+# estimate among many is too high, and most of the shortlist is dear.
+DEARER, DOUBT = 0.5, 0.5
 STEPS, RATE = 300, 2e-3  # of the imitation
 
 
@@ -102,7 +105,8 @@ class Thompson:
         with one_thread():
             models = self._score.solve(), self._tokens.solve()
             for example in itertools.islice(examples, self.count):
-                for place in self._best(example.question, *(self._draw(*each) for each in models)):
+                values, _ = self._values(example.question, *(self._draw(*each) for each in models))
+                for place in values.argmax(0).tolist():
                     if place not in self._known[example.question] and len(planned) < size:
                         planned[example.question, place] = example
                 if len(planned) == size:
@@ -127,8 +131,9 @@ class Thompson:
     def finish(self) -> Policy:
         policy, tools = self.policy, self.start.tools.bits
         with one_thread():
-            score, tokens = self._score.solve()[0], self._tokens.solve()[0]
-            best = {each: self.shortlist[self._best(each, score, tokens)[0]] for each in self.surveyed}
+            (scores, factor), (tokens, _) = self._score.solve(), self._tokens.solve()
+            covariance = torch.cholesky_inverse(factor)
+            best = {each: self._settled(each, scores, covariance, tokens) for each in self.surveyed}
             draws = [policy.sample(policy.features(each), tools, given=chosen) for each, chosen in best.items()]
             for network, choices in zip((policy.structure, policy.prompt), choices_of(draws), strict=True):
                 imitate(network, choices, self.rng, math.ceil(STEPS / math.ceil(len(choices) / SFT_BATCH)), RATE)
@@ -146,11 +151,22 @@ class Thompson:
         scaled = self._spreads * torch.cat([torch.ones(1), kind / max(1, float(kind.norm()) / 2)])
         return (has[:, :, None] * scaled)[:, self._spreads > 0], has[:, self._start]
 
-    def _best(self, question: str, scores: Tensor, tokens: Tensor) -> list[int]:
-        """The best place on the shortlist under each column of weights."""
+    def _values(self, question: str, scores: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each configuration's reward and doublings, under each column of weights."""
         rows, is_start = self._rows(question)
-        guess = START_LEAD * is_start - self.price * self._calls - EXTRA_COST * self._extras
-        return (guess[:, None] + rows @ (scores - self.price * TOKEN_SPREAD * tokens)).argmax(0).tolist()
+        costs = self._calls[:, None] + TOKEN_SPREAD * rows @ tokens
+        return rows @ scores + (START_LEAD * is_start - EXTRA_COST * self._extras)[:, None] - self.price * costs, costs
+
+    def _settled(self, question: str, scores: Tensor, covariance: Tensor, tokens: Tensor) -> Configuration:
+        rows, (values, costs) = self._rows(question)[0], (each[:, 0] for each in self._values(question, scores, tokens))
+        best = int(values.argmax())
+        while self.price and (cheaper := costs < costs[best] - DEARER).any():
+            rival = int(values.masked_fill(~cheaper, -math.inf).argmax())
+            apart = rows[best] - rows[rival]
+            if values[best] - values[rival] > DOUBT * (apart @ covariance @ apart).sqrt():
+                break
+            best = rival
+        return self.shortlist[best]
 
     def _enter(self, question: str, sign: int) -> None:
         if known := self._known[question]:
