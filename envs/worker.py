@@ -11,6 +11,7 @@ import json
 import os
 import queue
 import random
+import re
 import signal
 import sys
 import threading
@@ -103,7 +104,7 @@ def main() -> None:
         try:
             reply = json.dumps({"number": number, "result": getattr(episodes, method)(*arguments)})
         except Exception as error:
-            cause = " ".join(str(error).replace("*", "").split())[:500]
+            cause = " ".join(re.sub(r"\*{3,}|\x1b\[\d*m", "", str(error)).split())[:500]  # NLTK decorates its errors
             kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
             reply = json.dumps({"number": number, "error": kind + cause})
         signal.alarm(0)

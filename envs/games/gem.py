@@ -4,6 +4,7 @@ import difflib
 import inspect
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from gem.envs.registration import ENV_REGISTRY, make  # pyright: ignore[reportMissingImports]
@@ -46,8 +47,9 @@ class Game:
         return self._seen(info), float(reward), bool(terminated), bool(truncated and not terminated), {"won": won}
 
     def moves(self) -> Iterator[str]:
-        while not self._puzzle:
-            yield self._game.sample_random_action()
+        with suppress(NotImplementedError):  # not every game can draw one
+            while True:
+                yield self._game.sample_random_action()
 
     def close(self) -> None:
         """It holds nothing."""

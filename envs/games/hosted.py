@@ -44,8 +44,8 @@ class GEM(Hosted):
 
     @staticmethod
     def python() -> Path:
-        """`gem-llm` refuses a later Python, and pins old releases."""
-        return own_python("gem", "3.11", "gem-llm==0.1.0")
+        """`gem-llm` refuses a later Python, and pins old releases. Its crosswords need pandas, which it does not say."""
+        return own_python("gem", "3.11", "gem-llm==0.1.0", "pandas")
 
 
 class TextArena(Hosted):

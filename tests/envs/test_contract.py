@@ -16,6 +16,7 @@ QUICK = ("babyai", "vault", "gates", "guessing", "gym")
 GAMES = ("crafter/default", "textworld/coin_collector", "minihack/MazeWalk-9x9", "nethack/score")
 OUTSIDE = (
     *("gym/Blackjack-v1", "gym/Taxi-v4", "gym/FrozenLake-v1", "gym/CliffWalkingSlippery-v1"),
+    "gem/game:Sudoku-v0-easy",
     *("textarena/GuessTheNumber-v0", "textarena/TicTacToe-v0", "gem/game:Mastermind-v0-easy"),
 )
 
@@ -73,7 +74,8 @@ def test_the_contract(name):
         )
         assert len(plain[-1]) < len(guided[-1]) and "$" not in "".join(plain + guided)
         assert ("grid world" in plain[-1]) == name.startswith("babyai")
-    assert random_play(name, 0, 10) == random_play(name, 0, 10) is not None
+    floor = random_play(name, 0, 10)
+    assert floor == random_play(name, 0, 10) and (floor is None) == ("Sudoku" in name)  # it cannot draw a move
 
 
 @pytest.mark.parametrize("name", marked(["babyai/open", *GAMES, *OUTSIDE[-3:]]), indirect=True)
