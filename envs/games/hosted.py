@@ -44,7 +44,7 @@ class GEM(Hosted):
 
     @staticmethod
     def python() -> Path:
-        """`gem-llm` refuses a later Python, and pins old releases. Its crosswords need pandas, which it does not say."""
+        """`gem-llm` refuses a later Python, and pins old releases. Its crosswords also need pandas."""
         return own_python("gem", "3.11", "gem-llm==0.1.0", "pandas")
 
 
