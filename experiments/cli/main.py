@@ -42,4 +42,5 @@ def main() -> None:
     if status > 2:  # it was stopped. Everything is saved, so do not wait for calls that may never return
         sys.stdout.flush()
         os._exit(status)
+    gc.freeze()  # spares the search of all objects for cycles with which Python ends
     sys.exit(status)

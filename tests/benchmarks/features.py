@@ -19,9 +19,9 @@ from rapoa.external.lm.convert import prepare
 from tests.benchmarks import configuring, forgetting
 from tests.benchmarks.commands import Measured, measured, rapoa
 from tests.benchmarks.workloads import SEED, SHORT, TINY, WORKLOADS, run_script
-from tests.fakes import scripted
+from tests.fakes import desks, scripted
 
-SCRIPTS = {"room": scripted.reply, "vault": forgetting.reply, "questions": configuring.reply}
+SCRIPTS = {"room": scripted.reply, "vault": forgetting.reply, "questions": configuring.reply, "desks": desks.reply}
 SCALES = (1, 10)
 HEADINGS = "feature", "usual size", "calls", "library, s", "command, s", "library, MB", "command, MB", "growth"
 
@@ -40,6 +40,8 @@ def write_inputs(folder: Path, scale: int) -> None:
         {"messages": [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]}
         for row in files["test"][: WORKLOADS["acon distill"].size * scale]
     ]
+    for size in (WORKLOADS[name].size * scale for name in ("rows", "many rows")):
+        desks.write_tickets(folder / f"tickets-{size}.csv", size)
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import dspy
 from rapoa.envs import episodes
 from rapoa.external import connect, load_questions, track
+from rapoa.external.datasets import load_rows
 from rapoa.metrics import answer_correct, episode_return
+from rapoa.metrics.exact import exact_match
 from rapoa.optimizers import ACON, ARC, RAPOA, Rival, evaluate
 from rapoa.programs import SPA, RobustCoT, Workflow, compressed, load_workflow
 from rapoa.programs.compression.context import EVERYTHING
@@ -94,6 +96,25 @@ def asking(name: str, flags: str, program: Callable[[], Any], **more: Any) -> Wo
     )
 
 
+def classifying(size: int, search: bool) -> Workload:
+    """A search keeps its usual budget, so a larger file adds no call to it."""
+
+    def script(n: int) -> Any:
+        rows, program = load_rows(f"tickets-{n}.csv"), dspy.Predict("ticket -> desk")
+        examples = [dspy.Example(ticket=row["Ticket"], desk=row["Desk"]).with_inputs("ticket") for row in rows]
+        if not search:
+            return evaluate(program, examples, exact_match)
+        optimizer = RAPOA(exact_match, max_episodes=200, seed=SEED)
+        optimizer.compile(program, trainset=examples)
+        return optimizer
+
+    words = f"optimize --max-episodes 200 --seed {SEED} --set test_size=20" if search else "evaluate"
+    out = f"classifier-{size}-{search}"
+    return Workload(
+        "rows", size, "desks", lambda n: f"{words} --dataset tickets-{n}.csv --signature ticket->desk", script, out
+    )
+
+
 EVALUATE, RACE = playing(ROOM, 20, 64), searching("race", "max_episodes", 640, RAPOA)
 COMPARE = f"compare {SEARCH} --optimizers rapoa,mipro,simba,copro,bootstrap"
 SWEEP = f"sweep {SEARCH} --max-episodes 32 --validation-seeds 90000-90009"
@@ -156,6 +177,11 @@ WORKLOADS = {
         lambda n: evaluate(Workflow(), load_questions("large.jsonl")[:10], answer_correct),
         "large",
     ),
+    "rows": classifying(100, search=False),
+    "many rows": classifying(1000, search=False),
+    "classifier": classifying(100, search=True),
+    "large classifier": classifying(1000, search=True),
+    "export": Workload("", 1, None, lambda n: "export classifier-100-True", after="classifier"),
     "workflow": asking("workflow", "--workflow verify", partial(Workflow, "verify")),
     "arc train": Workload(
         "episodes",
