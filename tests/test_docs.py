@@ -21,7 +21,7 @@ from rapoa.external.training.lora import Training
 from rapoa.programs import Compression
 
 from tests.benchmarks import configuring, forgetting
-from tests.fakes import scripted
+from tests.fakes import desks, scripted
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -40,6 +40,7 @@ SMALL = {
     "acon distill": "--base HuggingFaceTB/SmolLM2-135M-Instruct --epochs 1",
     "arc": "--episodes 64",
 }
+ON_DATA = {"evaluate": "", "compare": "--max-episodes 24 --run-seeds 0"}
 
 
 def blocks(page, language):
@@ -60,6 +61,8 @@ def runnable(page):
 def answer(body):
     """Whichever scripted model knows the task."""
     text = str(body["messages"])
+    if re.search(r"`(ticket|trouble|order)`", text):
+        return scripted.scripted_answer(body, desks.reply, whole=True)
     if re.search(r"vault|GUIDELINE|REMEDY|REMOVE", text):
         return scripted.scripted_answer(body, forgetting.reply, whole=True)
     if re.search(r"\d{3}-\d{3}|\d{3} (times|crates)", text):
@@ -111,7 +114,7 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
         Path(f"gsm8k_{split}.jsonl").write_text("\n".join(map(json.dumps, own)))
     for config in blocks(page, "yaml"):
         Path(config.split()[1]).write_text(config)  # its first line is a comment with its name
-    shutil.copy(ROOT / "docs" / "examples" / "guessing.py", ".")
+    shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
     monkeypatch.syspath_prepend(".")
     monkeypatch.setattr(hub, "download", lambda _, __, split: (rows[split], Path()))
     stand_in = functools.partial(connect, None, server.url)
@@ -120,6 +123,8 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
     )
     for words in runnable(page):
         small = next((flags for start, flags in SMALL.items() if " ".join(words).startswith(start)), "")
+        if words[0] != "arc" and "--dataset" in words:
+            small = ON_DATA.get(words[0], "--max-episodes 24")
         status, _, errors = rapoa(*words, *small.split())
         assert status == 0, f"{words}\n{errors}"
     assert server.bodies
@@ -133,3 +138,10 @@ def test_a_pages_program_runs_as_written(page, server):
     (code,) = blocks(page, "python")
     subprocess.run([sys.executable, "-c", code.replace(SERVER, server.url)], check=True)
     assert json.loads(Path(re.search(r'save\("(.*?)"', code)[1]).read_text()) and len(server.bodies) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "shown"), [("classifier", "fewshot"), ("pipeline", "kept"), ("react", "kept")])
+def test_an_example_runs_as_a_script(name, shown, server):
+    shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
+    assert shown in subprocess.check_output([sys.executable, f"{name}.py", server.url], text=True) and server.bodies

@@ -1,4 +1,4 @@
-"""An agent with two tools, for orders.csv: `--agent react:agent --metric react:metric`, or `python react.py [SERVER]`."""
+"""Two tools, for orders.csv: `--agent react:agent --metric react:metric`, or `python react.py [SERVER]`."""
 
 import re
 import sys

@@ -35,7 +35,7 @@ class Roles:
             model, api_base, sampling = choice = self._choice(role)
             own = getattr(self._predictors.get(role), "lm", reflection_lm) or dspy.settings.lm
             if own and not (model or api_base):
-                lms[role] = own
+                lms[role] = own.copy(**sampling) if sampling != self._usual(role) else own
                 continue
             if repr(choice) not in connected:
                 waits = {"patience": self._settings.patience, "timeout": self._settings.timeout}
@@ -53,6 +53,9 @@ class Roles:
         }
         return prices | {None: prices.get("analyzer")}  # a rival's questions have no role
 
+    def _usual(self, role: str) -> dict[str, Any]:
+        return {} if role in self._helpers else dict(self._task.sampling)
+
     def _choice(self, role: str) -> tuple[str | None, Any, dict[str, Any]]:
         settings, helper = self._settings, role in self._helpers
         alias = role if helper else "compressor" if role in COMPRESSORS else "agent"
@@ -61,8 +64,6 @@ class Roles:
         model = own.model or (settings.model if own.api_base is None else None)
         if model and "=" in model:  # an adapter, as NAME=FOLDER
             model = model.partition("=")[0 if addresses else 2]
-        sampling = ({} if helper else dict(self._task.sampling)) | role_sampling(
-            settings.sampling, own.sampling, helper
-        )
+        sampling = self._usual(role) | role_sampling(settings.sampling, own.sampling, helper)
         sampling = {name: value for name, value in sampling.items() if value is not None}
         return model, addresses[0] if len(addresses) == 1 else addresses, sampling

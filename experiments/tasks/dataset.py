@@ -3,7 +3,9 @@
 import inspect
 import logging
 import typing
+from annotationlib import Format
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -11,7 +13,7 @@ import dspy
 from pydantic import PositiveInt
 
 from ...envs.errors import BadInput
-from ...external.datasets import load_rows, typed_rows
+from ...external.datasets import is_file, load_rows, typed_rows
 from ...metrics.exact import exact_match
 from ...programs.runtime.digest import digest
 from ...programs.runtime.stored import loading
@@ -46,7 +48,8 @@ class DatasetSettings(DataSettings, frozen=True):
         apart = [each for each in train if _key(each) not in tested]
         if len(apart) < len(train):
             _warn("%d rows are also in the test set, and are not trained on.", len(train) - len(apart))
-        record = self.recorded() | {"data": _digest(train or test), "test_size": None}
+        record = self.recorded() | {"data": digest([each.toDict() for each in train or test]), "test_size": None}
+        record |= {"trained_on": _inputs_digest(train)}
         train, test = self.validating(apart, test, _key, needs.search)
         return Task(
             name=Path(self.dataset).name,
@@ -80,11 +83,11 @@ class DatasetSettings(DataSettings, frozen=True):
 
     def _trained_here(self, read: Any) -> bool:
         """Whether the saved program is from a search on this very file, whose training rows would flatter it."""
-        record = Path(self.program or "").expanduser().with_name("settings.json") if self.program else None
-        if not (record and record.is_file() and Path(self.dataset).expanduser().is_file()) or self.test_dataset:
+        record = Path(self.program).expanduser().with_name("settings.json") if self.program else None
+        if not (record and record.is_file() and is_file(self.dataset)) or self.test_dataset:
             return False
         train, test = self.split(read, _key, search=True)
-        if found := _digest(train) in record.read_text(errors="replace"):
+        if found := _inputs_digest(train) in record.read_text(errors="replace"):
             _warn("The program was trained on %d of these rows. The other %d are tested.", len(train), len(test))
         return found
 
@@ -97,8 +100,8 @@ def _key(example: dspy.Example) -> str:
     return repr(example.inputs().toDict())
 
 
-def _digest(examples: Examples) -> str:
-    return digest([each.toDict() for each in examples])
+def _inputs_digest(examples: Examples) -> str:
+    return digest(list(map(_key, examples)))
 
 
 def _parsed(text: str) -> Any:
@@ -130,11 +133,15 @@ def _fields(program: Any) -> tuple[Fields, Fields, Fields]:
     forward = getattr(type(program), "forward", None) or getattr(type(program), "aforward", None)
     named = [
         each
-        for each in list(inspect.signature(forward).parameters.values() if forward else ())[1:]
+        for each in list(
+            inspect.signature(forward, annotation_format=Format.STRING).parameters.values() if forward else ()
+        )[1:]
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     if named and not type(program).__module__.startswith("dspy."):
-        hints = known | typing.get_type_hints(forward)
+        hints = dict(known)
+        with suppress(NameError):  # a name that is imported only for type checkers
+            hints |= typing.get_type_hints(forward)
         inputs, optional = (
             {each.name: hints.get(each.name, Any) for each in named if (each.default is each.empty) == needed}
             for needed in (True, False)

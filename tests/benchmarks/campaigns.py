@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rapoa.envs import make
 from rapoa.envs.games.babyai import BabyAI
-from rapoa.external.lm.chat_server import ChatServer
 
 from tests.benchmarks.commands import rapoa
 from tests.fakes import scripted
+from tests.fakes.server import ChatServer
 
 CAMPAIGNS = (["balrog"], ["threshold_sweep"], ["spa_guided"], ["spa_plain"], ["baselines", "--run-seeds", "0-1"])
 GIVES_UP, DIAGNOSES = 0.25, 0.04  # the chance at each step, and for each sample

@@ -13,13 +13,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rapoa.external.lm.chat_server import Answer, ChatServer
+from rapoa.external.lm.chat_server import Answer
 from rapoa.external.lm.convert import prepare
 
 from tests.benchmarks import configuring, forgetting
 from tests.benchmarks.commands import Measured, measured, rapoa
 from tests.benchmarks.workloads import SEED, SHORT, TINY, WORKLOADS, run_script
 from tests.fakes import desks, scripted
+from tests.fakes.server import ChatServer
 
 SCRIPTS = {"room": scripted.reply, "vault": forgetting.reply, "questions": configuring.reply, "desks": desks.reply}
 SCALES = (1, 10)

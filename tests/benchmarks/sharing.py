@@ -4,10 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rapoa.external.lm.chat_server import ChatServer
-
 from tests.benchmarks.commands import rapoa
 from tests.fakes.scripted import scripted_answer
+from tests.fakes.server import ChatServer
 
 THRESHOLDS, SEEDS = ("0", "0.02", "0.05", "0.1"), "9000-9019"
 
