@@ -113,7 +113,9 @@ def test_a_failed_job_does_not_stop_a_campaign_and_status_says_so(rapoa, serve):
 
 def test_one_cap_holds_for_all_the_jobs(rapoa, serve):
     server = serve()
-    code, result, _ = rapoa("campaign", "baselines", *SMALL, "--api-base", server.url, "--max-tokens", 9000, "--json")
+    words = ("--api-base", server.url, "--max-tokens", 9000, "--set", "sampling={max_tokens: 512}", "--json")
+    code, result, _ = rapoa("campaign", "baselines", *SMALL, *words)
+    assert {(body["temperature"], body["max_tokens"]) for body in server.bodies} == {(0.6, 512)}
     assert code == 3 and server.bodies and result["failed"]
     assert sum(scripted_answer(body).body["usage"]["total_tokens"] for body in server.bodies) <= 9000
 
