@@ -141,6 +141,7 @@ def _acon(commands: Any) -> None:
     _command(acon, "run", "Play an agent with compression, and measure its context.", _playing, compression)
     add = _command(acon, "optimize", "Learn the compressors' guidelines.", _search, compression)
     add("--from", dest="runs", nargs="+", metavar="RUN", help="also learn from these folders of `rapoa acon run`")
+    _command(acon, "teach", "Play enough tasks to distil an agent, and export their calls.", _playing, compression)
     add = _command(acon, "export", "Write the calls of the tasks that a teacher passed as training data.", _json)
     add("runs", nargs="+", metavar="RUN", help="the --out folders of `rapoa acon run`")
     add("--out", metavar="DIR", help="where compressor.jsonl and agent.jsonl go (default: the first RUN)")

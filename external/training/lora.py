@@ -62,7 +62,7 @@ def train(
 ) -> dict[str, Any]:
     """Writes the adapter to `out`, going on from its last checkpoint. `report` gets each held-out loss, with the step
     and the number of steps."""
-    tasks = sorted({_task(row, at) for at, row in enumerate(rows)})
+    tasks = tasks_of(rows)
     if len(tasks) < 2:
         raise BadInput("Training needs rows of 2 tasks or more, since some are held out.")
     held = set(
@@ -111,6 +111,10 @@ def train(
         write_record(record, FORMAT, {"settings": about, "result": result})
         shutil.rmtree(out / "checkpoints", ignore_errors=True)
     return result
+
+
+def tasks_of(rows: Sequence[Row]) -> list[str]:
+    return sorted({_task(row, at) for at, row in enumerate(rows)})
 
 
 def _task(row: Row, at: int) -> str:

@@ -1,6 +1,7 @@
 """Real training of a tiny model, on rows from a scripted teacher."""
 
 import functools
+import inspect
 import json
 import subprocess
 import sys
@@ -82,3 +83,13 @@ def test_the_baselines_with_real_encoders_shorten_the_context(rapoa, serve, kind
     words = ("acon", "run", "--env", "vault/default?rooms=12", "--seeds", 1, "--threshold", 250, "--json")
     whole, short = (rapoa(*words, "--api-base", model.url, "--compression", each)[1] for each in ("none", kind))
     assert short["peak_tokens"] < 0.7 * whole["peak_tokens"] and short["compressor_tokens"] == 0
+
+
+def test_the_trainer_still_has_the_private_methods_that_keep_pickles_and_telemetry_out():
+    import trl
+    from rapoa.external.training.lora import _trainer
+
+    replaced = {name: method for name, method in vars(_trainer(trl.SFTTrainer)).items() if inspect.isfunction(method)}
+    assert len(replaced) == 5
+    for name, method in replaced.items():
+        assert [*inspect.signature(getattr(trl.SFTTrainer, name)).parameters] == [*inspect.signature(method).parameters]

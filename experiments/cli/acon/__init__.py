@@ -1,13 +1,14 @@
-"""`rapoa acon run | optimize | export | distill | setup`."""
+"""`rapoa acon run | optimize | teach | export | distill | setup`."""
 
 import importlib
 from typing import Any
 
-from ...display.terminal import Result
+from ...display.terminal import Output
 
-MODULES = {"run": "playing", "optimize": "playing", "export": "export", "distill": "distill", "setup": "setup"}
+PLAYING = ("run", "optimize", "teach")  # each other action has a module of its name
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     action = flags.pop("action")
-    return getattr(importlib.import_module(f".{MODULES[action]}", __package__), action)(flags)
+    module = importlib.import_module(".playing" if action in PLAYING else f".{action}", __package__)
+    return getattr(module, action)(flags)

@@ -8,12 +8,12 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from ....envs.errors import BadInput
 from ....external.files import read_rows
 from ....external.tracking.mlflow_group import Group
-from ....external.training.lora import Training, train
+from ....external.training.lora import Training, tasks_of, train
 from ....optimizers.core.settings import checked, choice_name
 from ....programs.runtime.stored import check_format
 from ...config.sources import load_dotenv, set_values, settings_of
-from ...display.terminal import Result, errors, plain
-from .export import ROW_FORMAT
+from ...display.terminal import Output, errors, plain
+from .export import ENOUGH_TASKS, ROW_FORMAT
 
 
 class Message(BaseModel):
@@ -32,11 +32,14 @@ class Row(BaseModel):
     metadata: Metadata | None = None
 
 
-def distill(flags: dict[str, Any]) -> Result:
+def distill(flags: dict[str, Any]) -> Output:
     load_dotenv()
     data, out = Path(flags.pop("data")).expanduser(), flags.pop("out", None)
     training = checked(Training, settings_of(*set_values(flags.pop("set", ())), flags))
     rows = [_row(row, place) for place, row in read_rows(data)]
+    if (tasks := len(tasks_of(rows))) < ENOUGH_TASKS:
+        few = f"These rows are of {tasks} tasks. A student needs about {ENOUGH_TASKS}, which `rapoa acon teach` plays."
+        errors.print(plain(few, "yellow"))
     out = Path(out or data.with_name(f"{data.stem}-adapter")).expanduser()
     group = Group("distill", out.name, str(out.resolve()), training.model_dump())
 
@@ -55,7 +58,7 @@ def distill(flags: dict[str, Any]) -> Result:
     first, *_, last = result["held_out_loss"]
     summary = f"Trained on {result['rows']} rows. "
     summary += f"On {result['held_out_rows']} others the loss went from {first:.3f} to {last:.3f}."
-    return Result(
+    return Output(
         result, [plain(summary, "bold"), plain(f"Give {out} as a role's model, or serve it with `rapoa serve --lora`.")]
     )
 

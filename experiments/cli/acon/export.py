@@ -7,7 +7,7 @@ from typing import Any
 
 from ....envs.errors import BadInput
 from ....external.files import replacing
-from ...display.terminal import Result, plain
+from ...display.terminal import Output, plain
 from .outputs import FILES
 from .recorded import listed, tasks_in, verdict_of
 
@@ -15,7 +15,7 @@ ROW_FORMAT = 1
 ENOUGH_TASKS = 100  # to distil from
 
 
-def export(flags: dict[str, Any]) -> Result:
+def export(flags: dict[str, Any]) -> Output:
     runs = [Path(name).expanduser() for name in flags["runs"]]
     tasks = [task for run in runs for task in tasks_in(run)]
     verdicts = {task: verdict_of(task) for task in tasks}
@@ -41,7 +41,7 @@ def export(flags: dict[str, Any]) -> Result:
                     count += 1
         data |= {role: {"file": str(path), "rows": count}}
         parts.append(plain(f"{path}: {count} rows"))
-    return Result(data, parts)
+    return Output(data, parts)
 
 
 def _compressor_rows(task: Path) -> Iterator[tuple[Any, list[int]]]:
