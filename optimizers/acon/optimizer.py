@@ -16,6 +16,7 @@ from ..core.caps import MOST
 from ..core.confirmation import confirm, hold_out
 from ..core.result import Result
 from ..core.rollouts import Metric, Rollouts
+from ..core.selection import FEWEST
 from ..core.settings import own_fields
 from .hindsight import Attempt, task_of
 from .proposing import Reflection
@@ -57,7 +58,8 @@ class ACON(Optimizer[AconSettings]):
             raise BadInput("The valset shares examples with the trainset. Keep them apart, or give no valset.")
         rollouts = Rollouts.under(settings, student, self.metric, trainset, 32)
         examples, unseen = self._split(trainset, valset or (), settings.per_task(len(compression.compressors)))
-        recorded = [each for each in self.recorded if each.task not in set(map(task_of, unseen))]
+        held = set(map(task_of, unseen))
+        recorded = [each for each in self.recorded if each.task not in held]
         lms = {role: lm or dspy.settings.lm for role, lm in self.lms.items()}
         reflection = Reflection(settings, lms)
         about = rollouts.describe(examples, lms) | {"optimizer": "acon"}
@@ -83,7 +85,7 @@ class ACON(Optimizer[AconSettings]):
         if len(trainset) < 2 or budget < 2 * per_task:
             raise BadInput(f"ACON needs 2 training examples and {2 * per_task} episodes, or more.")
         spare = max(MOST * budget, budget - settings.tasks * per_task)
-        most = int(min(UNSEEN, spare / 2, (budget - 2 * per_task) / 2))
+        most = int(max(0, min(UNSEEN, spare / 2, (budget - min(FEWEST, settings.tasks) * per_task) / 2)))
         examples, unseen = hold_out(trainset, valset, most, settings.seed)
         known = {each.task for each in self.recorded}  # these need no second episode without compression
         examples.sort(key=lambda example: task_of(example) not in known)

@@ -25,7 +25,7 @@ from ..core.confirmation import FIRST_LOOK
 from ..core.events import Best, CycleBegan, Judged, Noted, emit
 from ..core.rollout import Rollout
 from ..core.rollouts import Episode, Rollouts
-from ..core.selection import Paired, select
+from ..core.selection import FEWEST, Paired, select
 from .hindsight import Attempt, Case, Task, cases_of, habits_of, task_of
 from .proposing import Finding, Reflection, demonstrable, demonstration
 from .settings import AconSettings
@@ -35,7 +35,6 @@ TIE = 1e-3  # the weight of tokens in the utility step, where they only break ti
 COMPRESSOR_SHARE = 0.1  # what its tokens weigh beside the agent's, since it is meant to end as a small model
 SAVING = 0.95  # the most of the tokens that a guideline may need, unless it passes more tasks
 FINALISTS, NEAR = 3, 0.2  # the most that a race begins with, and how far their screening may be behind the best
-FEWEST = 4  # tasks that are played at once while a cap decides how many there can be
 
 
 class Variant(NamedTuple):
@@ -113,6 +112,8 @@ class Search:
             )
         if not verdicts:
             return "compression harmed no task, so there was nothing to learn."
+        if len(self._places) < FEWEST:
+            return f"a guideline must show itself on {FEWEST} tasks, so give more examples, tasks or episodes."
         return f"none of {len(self.lineage)} candidates beat the start, so try more tasks or a stronger reflection_lm."
 
     def play(self, variant: Variant, example: dspy.Example) -> Episode:
