@@ -30,7 +30,10 @@ def prune(text: str, rate: float, model: str = PRUNER) -> str:
 @functools.cache
 def embedder(model: str) -> Any:
     package = require("sentence_transformers", "training")
-    return _loaded(model, lambda: package.SentenceTransformer(model, model_kwargs={"use_safetensors": True}))
+    loaded = _loaded(model, lambda: package.SentenceTransformer(model, model_kwargs={"use_safetensors": True}))
+    if "image" in loaded.modalities:  # CLIP reads 77 tokens, and a question comes after its passage
+        loaded.tokenizer.truncation_side = "left"
+    return loaded
 
 
 @functools.cache

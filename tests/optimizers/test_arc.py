@@ -152,3 +152,19 @@ def test_a_policy_that_cannot_be_confirmed_is_left_as_the_candidate(training):
     with using(), listening(events.append):
         assert optimizer.compile(Workflow(), trainset=TRAIN[:3]).policy is None and "few" in optimizer.result.reason
     assert [each for each in events if isinstance(each, Best)][-1].program.policy.identity == optimizer.policy.identity
+
+
+@pytest.mark.slow
+def test_a_clip_model_embeds_the_end_of_a_long_question(tmp_path):
+    """It is tiny, with random weights."""
+    pytest.importorskip("sentence_transformers")
+    import transformers as t
+
+    words = [*"horwy", *(f"{each}</w>" for each in "horwy"), "<|startoftext|>", "<|endoftext|>"]
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = small | {"vocab_size": 12, "bos_token_id": 10, "eos_token_id": 11, "pad_token_id": 11}
+    t.CLIPModel(t.CLIPConfig(text_config=text, vision_config=small, projection_dim=12)).save_pretrained(tmp_path)
+    tokenizer = t.CLIPTokenizer(vocab={word: at for at, word in enumerate(words)}, merges=[], model_max_length=77)
+    t.CLIPProcessor(t.CLIPImageProcessorPil(), tokenizer).save_pretrained(tmp_path)
+    why, who = (encoders.embed("row " * 100 + end, str(tmp_path)) for end in ("why", "who"))
+    assert why.shape == (12,) and np.linalg.norm(why) == pytest.approx(1) and not np.allclose(why, who)
