@@ -16,14 +16,16 @@ from .charts import COLOURS, STYLE, heatmap, legend, looks, panels, percent, sho
 from .results import Entry, grouped, tokens
 
 Entries = Sequence[Entry]
-ROWS = 60  # of the chart of gains
+ENDS = 20  # rows from each end of a long chart of gains
 
 
 def gains(entries: Entries) -> Figure | None:
     found = [each for each in tables.outcomes(entries) if each[2].examples]
     several = len({task for _, task, _ in found}) > 1
     rows = [(f"{name}, {short(task)}" if several else name, result) for name, task, result in found]
-    return gains_chart(sorted(rows, key=lambda row: -row[1].gain.mean)[:ROWS]) if rows else None
+    rows.sort(key=lambda row: -row[1].gain.mean)
+    del rows[ENDS:-ENDS]
+    return gains_chart(rows) if rows else None
 
 
 def success(entries: Entries) -> Figure | None:
@@ -232,7 +234,7 @@ def _tasks(keys: Any) -> list[str]:
 
 
 FIGURES: dict[str, tuple[str, Callable[[Entries], Figure | None]]] = {
-    "gains": (f"Each gain over the start, the {ROWS} largest at most. It is blue if its interval is above 0.", gains),
+    "gains": (f"Gains over the start: the {ENDS} largest and {ENDS} smallest. Blue ones are clearly above 0.", gains),
     "success": ("Success on fresh examples.", success),
     "curves": (
         "The search's own estimate of its best score, which luck raises. A filled marker is an edit that was kept. "

@@ -57,14 +57,15 @@ class Group:
         standings = {name: result.as_data() for name, result in results.items()}
         if run.tags.get("rapoa.shown") == (shown := digest(standings)):
             return
-        lines, figures, tags = [f"{name}: {result}" for name, result in results.items()], {}, {"rapoa.shown": shown}
+        ranked = sorted(results.items(), key=lambda row: -row[1].gain.mean)
+        lines, figures, tags = [f"{name}: {result}" for name, result in ranked], {}, {"rapoa.shown": shown}
         with run.artifacts() as folder:
             write_texts(folder, {"standings.json": versioned(results=standings)})
             if self._kind == "sweep":
                 ((tags["winner"], winner),) = results.items()
                 lines, figures = [f"The winner is {tags['winner']}.", str(winner)], winner.figures
             else:  # MLflow's own charts have neither intervals nor named rows
-                gains_chart([*results.items()]).savefig(folder / "gains.png", dpi=160, bbox_inches="tight")
+                gains_chart(ranked).savefig(folder / "gains.png", dpi=160, bbox_inches="tight")
                 with Image.open(folder / "gains.png") as chart:
                     run.client.log_image(run.id, chart, key="gains", step=0, synchronous=True)
         run.record(figures, tags | description(*lines))
