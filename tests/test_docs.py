@@ -37,6 +37,7 @@ SMALL = {
     "campaign": f"{PLAYING} --cycles 1 --max-episodes 40 --run-seeds 0 --env babyai/goto",
     "acon run": "--seeds 500-502",
     "acon optimize": "--seeds 500-501 --seed 1 --set tasks=8",
+    "acon teach": "--seeds 1000-1011",
     "acon distill": "--base HuggingFaceTB/SmolLM2-135M-Instruct --epochs 1",
     "arc": "--episodes 64",
 }

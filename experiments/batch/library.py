@@ -14,7 +14,7 @@ from ...optimizers.core.settings import AskingOptions
 from ...programs import Outage, SetupError
 from ...programs.runtime.digest import digest
 from ..config.sources import settings_of
-from ..display.terminal import BAD_INPUT, OUTAGE, Output
+from ..display.terminal import BAD_INPUT, OUTAGE, WIDE, Output
 from ..jobs.job import Own
 from ..tasks import Task
 from . import compare as command
@@ -26,7 +26,7 @@ class Comparison(dict[str, Any]):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output.data)
-        Console(file=(text := io.StringIO()), width=160).print(Group(*output.parts))
+        Console(file=(text := io.StringIO()), width=WIDE).print(Group(*output.parts))
         self._table = "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines())
 
     def __repr__(self) -> str:

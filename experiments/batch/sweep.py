@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...envs.errors import BadInput
+from ...external.tracking.folder import read_result
 from ...optimizers import Result
 from ...optimizers.core.candidates import fingerprint, program_diff
 from ..config.sources import load_layers, setting_name
@@ -99,7 +100,9 @@ def _test_winner(batch: Batch, values: dict[str, Any], best: dict[str, Any]) -> 
     if batch.failures:
         return None
     reason = f"Trial {number} scored best on validation{'' if changed else ', and kept no change'}."
-    result = Result(changed, reason, program_diff(*programs)).measured(outcomes[0]["scores"], outcomes[-1]["scores"])
+    own = read_result(Path(best["program"]).parent)
+    result = Result(changed, reason, program_diff(*programs), own.origins if own else ())
+    result = result.measured(outcomes[0]["scores"], outcomes[-1]["scores"])
     return result, {name: outcomes[-1][name] for name in ("success_rate", "mean_return")}
 
 

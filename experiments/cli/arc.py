@@ -36,6 +36,6 @@ def run(flags: dict[str, Any]) -> Output:
     job.connect()
     with job.running():
         if action == "evaluate":
-            return play(job)
+            return play(job, title=values.get("workflow", "the program"))
         data, parts, _ = optimize(job)
     return Output(data["after"] | data | {"episodes": data["search"]["episodes"]}, parts)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from ...programs import BadInput, BudgetSpent, Outage, SetupError
 from ...programs.runtime.secrets import redacted
 
 FAULT, BAD_INPUT, OUTAGE, INTERRUPTED = 1, 2, 3, 130  # exit statuses
+WIDE = 160  # columns, where there is no terminal to fit
 
 
 class Output(NamedTuple):
@@ -62,8 +64,9 @@ def show(output: Output, as_json: bool) -> None:
     if as_json:
         print(json.dumps(output.data))
     else:
+        console = Console(width=None if sys.stdout.isatty() else WIDE)
         for part in output.parts:
-            Console().print(part, soft_wrap=isinstance(part, Text))
+            console.print(part, soft_wrap=isinstance(part, Text))
 
 
 def status_of(error: BaseException) -> int:

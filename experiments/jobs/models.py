@@ -40,7 +40,8 @@ class Roles:
             if repr(choice) not in connected:
                 waits = {"patience": self._settings.patience, "timeout": self._settings.timeout}
                 connected[repr(choice)] = connect(model, api_base, **waits, **sampling)
-            lms[role] = connected[repr(choice)]
+            # A helper would take the program's own model to have the program's limit on replies, and override it.
+            lms[role] = connected[repr(choice)].copy() if role in self._helpers else connected[repr(choice)]
         for role, predictor in self._predictors.items():
             predictor.lm = lms[role]
         return lms

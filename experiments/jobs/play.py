@@ -21,13 +21,13 @@ from .job import Job
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def play(job: Job, gifs: Path | None = None) -> Output:
+def play(job: Job, gifs: Path | None = None, title: str = "agent") -> Output:
     task = job.task
     if gifs:
         gifs.mkdir(parents=True, exist_ok=True)
     evaluation, references = _tested(job, task.program, "agent"), task.references()
     data = _described(task, evaluation)
-    parts = [_table(task, {"agent": data}, references), plain(cost(evaluation.usage, evaluation))]
+    parts = [_table(task, {title: data}, references), plain(cost(evaluation.usage, evaluation))]
     if gifs:
         task.write_replays(evaluation, gifs)
         parts.append(plain(f"Replays: {gifs}"))
@@ -66,7 +66,7 @@ def optimize(job: Job, final: bool = True, **more: Any) -> Output:
     parts = [
         plain(""),
         *(plain(line, DIFF_COLOURS.get(line[:1], "")) for line in result.diff.splitlines()),
-        *(plain(origin, "dim") for origin in (*result.origins, "")),
+        *(plain(origin, "dim") for origin in (*result.origins, "") if result.diff),
         _table(task, {"start": data["before"], "result": data["after"]}, references),
         plain(f"\n{verdict(result, task)}", "bold"),
         plain(cost(usage, *evaluations)),
@@ -95,4 +95,4 @@ def _usage(usage: Usage) -> dict[str, Any]:
 
 def _table(task: Task, described: dict[str, Any], references: dict[str, Any]) -> Table:
     rows = {name: task.row(data) for name, data in described.items()}
-    return score_table(f"{len(task.testset)} fresh {task.unit}", rows | references)
+    return score_table(f"{len(task.testset)} {'fresh ' * bool(task.trainset)}{task.unit}", rows | references)

@@ -20,5 +20,6 @@ class Acon(Method):
         settings, compression = self.settings, getattr(task.program, "compression", None)
         compressors = len(compression.compressors) if compression else 0
         steps = int(settings.limits[0]) * compressors * len(settings.steps)
-        rewrites = steps * settings.candidates
-        return Plan(settings.planned(compressors), rewrites * settings.analyses, rewrites * (1 + settings.screened))
+        analyses = max(1, settings.candidates // 2) * settings.analyses
+        rewrites = settings.candidates + (settings.candidates + 3) * settings.screened
+        return Plan(settings.planned(compressors), steps * analyses, steps * rewrites)

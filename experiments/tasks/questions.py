@@ -1,12 +1,13 @@
 """ARC's task: a workflow that answers questions."""
 
 import logging
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Annotated, Any, ClassVar, Literal
 
 import dspy
@@ -40,11 +41,8 @@ class Questions(Task):
     def described(self, evaluation: Evaluation) -> Figures:
         played = evaluation.rollouts
         answers: list[Any] = [each.prediction for each in played if each.prediction is not None]
-        accuracy = over_runs([evaluation.scores])
         return super().described(evaluation) | {
-            "accuracy": accuracy.mean,
-            "accuracy_interval": [max(accuracy.low or 0, 0), min(accuracy.high or 1, 1)],
-            "questions": len(self.testset),
+            **_accuracy([evaluation.scores]),
             "tokens": over_runs([[each.tokens for each in answers] or [0]])._asdict(),
             "reward": fmean(shaped_reward(each.score, each.prediction) for each in played),
             "workflows": dict(Counter(each.workflow for each in answers).most_common()),
@@ -52,12 +50,9 @@ class Questions(Task):
 
     def pooled(self, described: Sequence[Figures]) -> Figures:
         """`tokens` are those of an answer."""
-        accuracy = over_runs([each["scores"] for each in described])
         tokens = {end: [each["tokens"][end] for each in described] for end in Estimate._fields}
         return super().pooled(described) | {
-            "accuracy": accuracy.mean,
-            "accuracy_interval": [max(accuracy.low or 0, 0), min(accuracy.high or 1, 1)],
-            "questions": len(self.testset),
+            **_accuracy([each["scores"] for each in described]),
             "tokens": {end: None if None in values else fmean(values) for end, values in tokens.items()},
             "reward": fmean(each["reward"] for each in described),
             "workflows": dict(sum((Counter(each["workflows"]) for each in described), Counter()).most_common()),
@@ -166,6 +161,16 @@ class QuestionSettings(DataSettings, frozen=True):
         program.tools.check()
         if self.workflow and self.tools:  # a fixed workflow gets tools only if they are asked for
             program.configuration = program.configuration._replace(tools=program.tools.bits)
+
+
+def _accuracy(runs: Sequence[Sequence[float]]) -> Figures:
+    """One run has Wilson's interval."""
+    (share, low, high), count = over_runs(runs), len(runs[0])
+    if len(runs) == 1 and 0 <= share <= 1:
+        pull = NormalDist().inv_cdf(0.975) ** 2 / count
+        margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+        low, high = ((share + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1))
+    return {"accuracy": share, "accuracy_interval": [max(low or 0, 0), min(high or 1, 1)], "questions": count}
 
 
 def _key(example: dspy.Example) -> str:
