@@ -19,6 +19,7 @@ PREFIX = "RAPOA_"
 OURS = re.compile(r"(?i)\b(rapoa|mlflow)_|_api_key\b")  # of the variables in a `.env`, which other tools may share
 SECRETS = ("API_KEY", "API_HEADERS")  # variables of ours that are no settings, and are never stored
 CAMPAIGN_KEYS = ("tasks", "conditions", "run_seeds", "transfer", "transfer_models")
+ALTERNATIVES = ({"env", "dataset"}, {"signature", "agent"})
 DEEPEST = 20  # levels of YAML; a campaign's deepest setting has 7
 
 
@@ -46,9 +47,9 @@ def load_layers(flags: dict[str, Any]) -> Layers:
         file = translated(settings_of(file), path.parent)
     settings = set_values(flags.pop("set", ()))
     flagged = settings_of(*settings, flags)
-    # `--set KEY=` restores the default, and a flag that names a task replaces the task of any kind.
+    # `--set KEY=` restores the default, and a flag for one of two alternatives replaces either.
     replaced = {setting_name(key) for layer in settings for key, value in layer.items() if value is None}
-    replaced |= {"env", "dataset"} if flagged.keys() & {"env", "dataset"} else set()
+    replaced |= {name for pair in ALTERNATIVES if flagged.keys() & pair for name in pair}
     base = {k: v for k, v in settings_of(variables, file).items() if k not in replaced}
     if "seed" in flagged:
         base.pop("run_seeds", None)

@@ -118,7 +118,7 @@ def single(layers: Layers, name: str = "", **fixed: Any) -> Job:
 
 def first_of(layers: Layers) -> dict[str, Any]:
     if not layers.plan.keys() & {"tasks", "conditions"}:
-        return layers.values
+        return layers.values | layers.plan
     logging.getLogger("rapoa").warning("This takes the first job of a campaign. `rapoa campaign` runs them all.")
     return merged(layers.base, next(iter(conditions_of(layers).values())), layers.flagged, tasks_of(layers)[0])
 

@@ -27,7 +27,7 @@ from ..config.settings import parse_names, part_for
 from .splitting import DataSettings, Examples, at_most, once
 from .task import CHARS_PER_TOKEN, FRAME_TOKENS, Episode, Figures, Needs, Task
 
-CALLS = dict(zip(WORKFLOWS, (1, 2, 3, 3, 4, 4, 4, 7, 4), strict=True))  # the most, without tools
+CALLS: dict[str, int] = dict(zip(WORKFLOWS, (1, 2, 3, 3, 4, 4, 4, 7, 4), strict=True))  # the most, without tools
 REPLY_TOKENS = 250  # of one worked answer
 FLAT = {"algorithm": "ppo", "atoms": "none", "mask": False, "sft_epochs": 0}  # all heads at once, and no second policy
 Count = PositiveInt | Literal["all"]
