@@ -12,7 +12,6 @@ from dspy.utils.exceptions import AdapterParseError, ContextWindowExceededError
 
 from ...envs.errors import BadInput
 from ...programs import BudgetSpent
-from ...programs.runtime.calls import managed
 from ..core.asking import evidence_chars, rules_of
 from ..core.base import Optimizer, run_key
 from ..core.candidates import adopted
@@ -180,7 +179,7 @@ class Rival(Optimizer[Asking]):
         arena = Arena(rollouts, [*trainset, *valset], valset, settings.seed)
         self.lineage = arena.lineage
         defaults = {"temperature": 1.0, "max_tokens": settings.mutator_tokens}
-        asked = managed(lm).copy(**{name: value for name, value in defaults.items() if lm.kwargs.get(name) is None})
+        asked = lm.copy(**{name: value for name, value in defaults.items() if lm.kwargs.get(name) is None})
         contest = Contest(arena, arena.student(), trainset, valset, self.budget, asked, settings, threads)
 
         about = rollouts.describe(trainset, {"proposer": lm}) | {"optimizer": self.name}

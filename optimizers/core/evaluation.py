@@ -1,19 +1,22 @@
 """Plays a fixed program on fresh seeds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 import dspy
 
+from ...envs.errors import BadInput
 from ...metrics import context_figures
 from ...programs import Usage
 from ...programs.agents.agent import fitted
 from ...programs.runtime.calls import is_deterministic
 from ...programs.runtime.digest import digest
+from ...programs.runtime.failures import catchable
 from ...programs.runtime.instructions import prompts_of
 from .events import Finished, Started, emit
+from .failing import UNPARSED, Failures
 from .rollout import Rollout
 from .rollouts import Metric, Rollouts
 
@@ -22,6 +25,7 @@ from .rollouts import Metric, Rollouts
 class Evaluation:
     passes: dict[int, list[Rollout]]  # for each inference seed, in the order of the examples
     usage: Usage
+    failures: Failures = field(default_factory=Failures, repr=False)
 
     @property
     def rollouts(self) -> list[Rollout]:
@@ -38,9 +42,21 @@ class Evaluation:
         progress = [r.trajectory.progress for r in self.rollouts if r.trajectory and r.trajectory.progress is not None]
         contexts = [found for r in self.rollouts if r.trajectory and (found := context_figures(r.trajectory))]
         figures |= {name: fmean(each[name] for each in contexts) for name in (contexts[0] if contexts else ())}
+        if failed := sum(r.failed for r in self.rollouts):
+            figures["failure_rate"] = failed / len(self.rollouts)
         return figures | ({"progress": fmean(progress)} if progress else {})
 
 
+def level(*evaluations: Evaluation) -> None:
+    """Before they are compared: a failed call, and full marks, then mean the same in all of them."""
+    lowest, highest = min(e.failures.lowest for e in evaluations), max(e.failures.highest for e in evaluations)
+    for evaluation in evaluations:
+        evaluation.failures.widen(lowest, highest)
+        for rollout in evaluation.rollouts:
+            rollout.full_marks = highest
+
+
+@catchable()
 def evaluate(
     program: dspy.Module,
     examples: Sequence[dspy.Example],
@@ -49,13 +65,18 @@ def evaluate(
     inference_seeds: Sequence[int] = (2,),
     num_threads: int | None = None,
     label: str = "evaluation",
+    max_errors: int = 10,
+    failure_score: float | None = None,
 ) -> Evaluation:
     """A server is asked at every step, since it may answer a repeat differently; the embedded model is not."""
+    if not examples:
+        raise BadInput("There is no example to evaluate on.")
+    failures = Failures(max_errors, failure_score)
     reuse = all(is_deterministic(predictor.lm or dspy.settings.lm) for predictor in program.predictors())
     program, passes, usage = fitted(program, examples), {}, Usage()
     for seed in inference_seeds:
         with Rollouts(
-            program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse, usage=usage
+            program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse, usage=usage, failures=failures
         ) as rollouts:
             prompts = prompts_of(rollouts.program)
             if not passes:
@@ -64,6 +85,19 @@ def evaluate(
                 total = len(examples) * len(inference_seeds)
                 emit(Started("evaluate", key, about, rollouts.program, prompts, total, label=label, usage=usage))
             passes[seed] = rollouts.play(prompts, examples)
-    result = Evaluation(passes, usage)
+            if all(rollout.failed for rollout in passes[seed]):
+                _refuse_if_meaningless(rollouts, passes[seed], failure_score)
+    level(result := Evaluation(passes, usage, failures))
     emit(Finished(result.rollouts[0].prompts, result.figures, usage))
     return result
+
+
+def _refuse_if_meaningless(rollouts: Rollouts, failed: list[Rollout], failure_score: float | None) -> None:
+    """With no answer to be below, failures score 0. That is no result if 0 is what the gold answer would get."""
+    if all(rollout.error != UNPARSED for rollout in failed):
+        raise rollouts.failures.too_many("all of them")
+    example = failed[0].example
+    if failure_score is None and rollouts.failures.lowest == 0 and example.labels():
+        gold = rollouts.rescored(replace(failed[0], prediction=dspy.Prediction(**example.labels())), example)
+        if not gold.failed and gold.score <= 0:
+            raise BadInput("No reply could be parsed, and 0 is this metric's best score. Set failure_score below it.")

@@ -1,7 +1,7 @@
 """The record of one call of a program."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dspy
@@ -12,28 +12,50 @@ from ...programs.runtime.instructions import Prompts
 
 class Call(NamedTuple):
     predictor: str
-    inputs: dict[str, Any]
+    inputs: dict[str, Any]  # as they were when it was made
     outputs: dict[str, Any]
 
 
-@dataclass(frozen=True)
+class Attempt(NamedTuple):
+    """A call, whatever became of it."""
+
+    call: Call
+    kept: bool = True  # False if it failed, or if the program set it aside, as `dspy.BestOfN` does
+    unparsed: str | None = None  # the reply, if it could not be parsed
+
+
+@dataclass
 class Rollout:
-    """One call of a program. It has a trajectory if the program is an agent, and DSPy's trace otherwise."""
+    """One call of a program. It has a trajectory if the program is an agent that played to the end."""
 
     key: str
     example: dspy.Example
     prompts: Prompts
-    score: float
+    score: float  # of a failed call: never above an answer's, so it falls when a worse answer is seen
     feedback: str
     trajectory: Trajectory | None
-    trace: Sequence[Call]
+    trace: Sequence[Call]  # the calls that led to the prediction
     usage: Usage
     requests: int  # the distinct ones; unlike `usage`, this does not depend on timing
     seconds: float
-    prediction: dspy.Prediction | None = None  # None if DSPy could not parse a reply
+    prediction: dspy.Prediction | None = None  # None if the program gave none
     inference_seed: int | None = None
+    error: str = ""  # why the call failed, if it did
+    attempts: Sequence[Attempt] = ()  # `trace`, with the calls that failed or were set aside
+    full_marks: float = 1.0
+    # The metric's feedback on one predictor. It is asked for on first use, since a judge may charge for it.
+    advice: Callable[[str], str] = field(default=lambda predictor: "", repr=False, compare=False)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the metric gave no score: a reply did not parse, or something raised an exception."""
+        return bool(self.error)
 
     @property
     def won(self) -> bool:
-        """As the environment says, or else whether the score is positive."""
-        return self.score > 0 if self.trajectory is None or self.trajectory.won is None else self.trajectory.won
+        """As the environment says, or else an episode that it ended with a positive score, or an answer's full marks."""
+        if self.failed or self.trajectory is None:
+            return not self.failed and self.score >= self.full_marks
+        if self.trajectory.won is None:
+            return self.trajectory.ending == "terminated" and self.score > 0
+        return self.trajectory.won

@@ -2,44 +2,62 @@
 
 import contextvars
 import functools
-import inspect
-import json
 import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import dspy
-from dspy.utils.exceptions import AdapterParseError
+from dspy.utils.exceptions import AdapterParseError, ContextWindowExceededError
 
 from ...envs.errors import BadInput
-from ...programs import Agent, Trajectory, Usage
-from ...programs.agents.agent import fitted, outcome
-from ...programs.runtime.calls import identity, managed
+from ...programs import Agent, Refused, RunStopped, Trajectory, Usage
+from ...programs.agents.agent import fitted
+from ...programs.runtime.calls import identity, route_calls
 from ...programs.runtime.context import current, using
 from ...programs.runtime.digest import digest
-from ...programs.runtime.failures import stop_for
+from ...programs.runtime.failures import Overflow, cause_of, stop_for
 from ...programs.runtime.instructions import Demos, Prompts, prompts_of, with_prompts
 from ...programs.runtime.memory import Memory, Shared
 from ...programs.runtime.scope import Scope
-from .candidates import structure_of
+from .attempts import Witness, run, thinned
+from .candidates import fingerprint, structure_of
 from .events import Played, emit
-from .rollout import Call, Rollout
+from .failing import UNPARSED, Failures, example_key
+from .rollout import Rollout
+from .scoring import Metric, Scorer
 from .settings import Common
 
-T = TypeVar("T")
-Metric = Callable[..., Any]
 RECORDED = ("temperature", "max_tokens", "top_p", "top_k", "reasoning_effort")
-TRACED = 24  # calls of each predictor that are kept of an agent's episode, evenly spread
+
+
+class Pending(Future[Rollout]):
+    """A rollout counts, towards `max_errors` and the range of scores, when the optimizer's own thread collects it."""
+
+    def __init__(self, enter: Callable[[Rollout], None] | None, owner: threading.Thread) -> None:
+        super().__init__()
+        self._enter, self._owner = enter, owner
+
+    def result(self, timeout: float | None = None) -> Rollout:
+        rollout = self.peek(timeout)
+        if self._enter and threading.current_thread() is self._owner:
+            enter, self._enter = self._enter, None
+            enter(rollout)
+        return rollout
+
+    def peek(self, timeout: float | None = None) -> Rollout:
+        """Wait for it, without collecting it."""
+        return super().result(timeout)
 
 
 class Episode(NamedTuple):
     """One that has been started."""
 
-    future: Future[Rollout]
+    future: Pending
     scope: Scope
 
 
@@ -56,15 +74,15 @@ class Rollouts:
         budget: float = math.inf,
         inference_seed: int = 1,
         reuse: bool = True,
-        failure_score: float = 0.0,
+        failures: Failures | None = None,
         usage: Usage | None = None,
     ) -> None:
+        route_calls()
         self.program = program.deepcopy()
         for name, predictor in self.program.named_predictors():
-            predictor.lm = managed(predictor.lm)
             vars(predictor)["role"] = name  # its calls are counted under this name
         self.budget, self.played, self.usage = budget, 0, usage or Usage()
-        self.models = {name: p.lm or managed(dspy.settings.lm) for name, p in self.program.named_predictors()}
+        self.models = {name: p.lm or dspy.settings.lm for name, p in self.program.named_predictors()}
         self.key = digest(
             type(program).__qualname__,
             [(p.demos, p.config, p.signature and p.signature.dump_state()["fields"]) for p in program.predictors()],
@@ -74,12 +92,15 @@ class Rollouts:
             reuse,
             *structure_of(self.program),
         )
-        self._metric, self._failure_score = _two_arguments(metric), failure_score
+        self.failures, self._scorer, self._owner = failures or Failures(), Scorer(metric), threading.current_thread()
+        self._start = fingerprint(self.program)
+        # These count their failures on themselves, which would carry over from one example to the next.
+        self._stateful = any(isinstance(m, dspy.BestOfN | dspy.Refine) for _, m in self.program.named_sub_modules())
         self._journal: Memory | None = current().journal
         self._stop = threading.Event()
         self.failure: BaseException | None = None  # what stopped the threads
         common = current().common
-        self._lm, self._adapter = managed(dspy.settings.lm), dspy.settings.adapter  # a rival sets others for itself
+        self._lm, self._adapter = dspy.settings.lm, dspy.settings.adapter  # a rival sets others for itself
         self._scope = functools.partial(
             Scope,
             memory=Shared(self._journal, common) if self._journal and common else self._journal or Memory(),
@@ -103,7 +124,7 @@ class Rollouts:
             budget=settings.limits[1],
             inference_seed=settings.inference_seed,
             reuse=settings.reuse,
-            failure_score=settings.failure_score,
+            failures=Failures(settings.max_errors, settings.failure_score),
         )
 
     def __enter__(self) -> Self:
@@ -111,7 +132,7 @@ class Rollouts:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._stop.set()
-        self._pool.shutdown(wait=kind is None, cancel_futures=True)
+        self._pool.shutdown(wait=kind is None)  # work that has not begun sees the stop, and ends at once
         if isinstance(error, CancelledError) and self.failure:
             raise self.failure from None
 
@@ -183,16 +204,20 @@ class Rollouts:
     def start(
         self, prompts: Prompts, example: dspy.Example, short_look: bool = False, demos: Demos | None = None
     ) -> Episode:
-        self.charge()
-        scope = self._scope(
-            digest(prompts, example.toDict(), short_look, *filter(None, [demos])), short_look=short_look
-        )
-        return Episode(self.spawn(lambda: self._play(self.variant(prompts, demos), example, scope)), scope)
+        # `False` is part of the name under which journals hold an episode's sampled replies.
+        scope = self._scope(digest(prompts, example.toDict(), False, *filter(None, [demos])))
+        return Episode(self._begin(lambda: self.variant(prompts, demos), example, scope), scope)
 
-    def trace(self, program: dspy.Module, example: dspy.Example, name: str) -> Future[Rollout]:
+    def trace(self, program: dspy.Module, example: dspy.Example, name: str) -> Pending:
         """Play a program that differs in more than its prompts, and keep its calls. `name` stands for both."""
-        self.charge()
-        return self.spawn(lambda: self._play(program, example, self.scope(name), traced=True))
+        return self._begin(lambda: program, example, self.scope(name), traced=True)
+
+    def rescored(self, rollout: Rollout, example: dspy.Example) -> Rollout:
+        """The same call, judged by another example with the same inputs."""
+        again = replace(rollout, example=example)
+        if rollout.prediction is not None:
+            self._score(again, self.program, self.scope(rollout.key, example))
+        return again
 
     def scope(self, *name: Any) -> Scope:
         """For model calls outside episodes. The name must be unique in the run, and the same when it is replayed."""
@@ -203,29 +228,32 @@ class Rollouts:
         with dspy.context(disable_history=True, **({"lm": self._lm, "trace": None} | settings)), using(scope=scope):
             yield
 
-    def spawn(self, work: Callable[[], T]) -> Future[T]:
+    def spawn[T](self, work: Callable[[], T], future: Future[T] | None = None) -> Future[T]:
         """Do work on one of the threads. Its failure stops all other work at the next model call."""
+        outcome = future or Future[T]()
 
-        def guarded() -> T:
-            try:
-                if self._stop.is_set():
-                    raise CancelledError
-                return work()
-            except BaseException as error:
-                self.failure = self.failure or (stop_for(error) if isinstance(error, dspy.LMError) else error)
-                self._stop.set()
-                raise CancelledError from None
+        def guarded() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    if self._stop.is_set():
+                        raise CancelledError
+                    outcome.set_result(work())
+                except BaseException as error:
+                    self.failure = self.failure or (stop_for(error) if isinstance(error, dspy.LMError) else error)
+                    self._stop.set()
+                    outcome.set_exception(CancelledError())
 
-        return self._pool.submit(contextvars.copy_context().run, guarded)
+        contextvars.Context().run(self._pool.submit, contextvars.copy_context().run, guarded)
+        return outcome
 
-    def gather(self, works: Sequence[Callable[[], T]]) -> list[T]:
+    def gather[T](self, works: Sequence[Callable[[], T]]) -> list[T]:
         """Do several parts of the current scope's work at once. What no free thread takes is done here."""
         outer = current().scope
         assert outer
-        outer.turns["gather"] += 1
+        turn = outer.turn("gather")
 
         def part(index: int) -> T:
-            with self.within(outer.part(outer.turns["gather"], index)):
+            with self.within(outer.part(turn, index)):
                 return works[index]()
 
         futures = [self.spawn(functools.partial(part, index)) for index in range(len(works))]
@@ -238,74 +266,78 @@ class Rollouts:
             raise RuntimeError("An optimizer tried to play past its budget.")
         self.played += 1
 
-    def _play(self, program: dspy.Module, example: dspy.Example, scope: Scope, traced: bool = False) -> Rollout:
-        began, key = time.monotonic(), digest(self.key, scope.name)
-        journal = self._journal if isinstance(program, Agent) else None
-        if journal and (stored := journal.get(key)):
-            record = json.loads(stored)
-            prediction, requests = outcome(Trajectory.model_validate(record["trajectory"])), record["requests"]
-            calls = [Call(*call) for call in record.get("trace", ())]
-            scope.count(reused=record["calls"], reused_tokens=record.get("tokens", 0))
-        else:
-            prediction, calls = self._call(program, example, scope, traced)
-            requests = len(scope.turns)
-            if journal and prediction is not None and set(prediction.keys()) == {"trajectory", "reward"}:
-                record = {"requests": requests, "calls": scope.calls, "tokens": scope.usage.tokens, "trace": calls}
-                record["trajectory"] = prediction.trajectory.model_dump(exclude_defaults=True)
-                journal.put(key, json.dumps(record, default=str))
+    def _begin(self, make: Callable[[], Any], example: dspy.Example, scope: Scope, traced: bool = False) -> Pending:
+        def enter(rollout: Rollout) -> None:
+            program = fingerprint(make()) if rollout.failed else ""
+            self.failures.enter(rollout, example_key(rollout), program, program == self._start)
 
-        with self.within(scope.part("metric")):
-            score, feedback = self._score(example, prediction)
-        cost = scope.usage, requests, time.monotonic() - began
-        if trajectory := _trajectory(prediction):
-            trajectory = trajectory.abridged()
-            prediction = dspy.Prediction(**{**(prediction or {}), "trajectory": trajectory})
-        rollout = Rollout(
-            key, example, prompts_of(program), score, feedback, trajectory, calls, *cost, prediction, scope.seed
-        )
+        self.charge()
+        pending = Pending(enter, self._owner)
+        self.spawn(lambda: self._play(make(), example, scope, traced), pending)
+        return pending
+
+    def _play(self, program: dspy.Module, example: dspy.Example, scope: Scope, traced: bool) -> Rollout:
+        """Always afresh, from the journal's replies, since the program, its world or the metric may have changed."""
+        began, key, is_agent = time.monotonic(), digest(self.key, scope.name), isinstance(program, Agent)
+        rollout = Rollout(key, example, prompts_of(program), self.failures.score, "", None, (), scope.usage, 0, 0.0)
+        witness, trace = Witness(histories=not is_agent), []
+        callbacks = [*dspy.settings.callbacks, *[witness] * (traced or not is_agent)]
+        with _failing(rollout, scope), self.within(scope, trace=trace, adapter=self._adapter, callbacks=callbacks):
+            rollout.prediction = run(program.deepcopy() if self._stateful else program, example)
+        rollout.attempts, rollout.requests = witness.attempts(trace), len(scope.turns)
+        if isinstance(trajectory := getattr(rollout.prediction, "trajectory", None), Trajectory):
+            rollout.trajectory, rollout.attempts = trajectory.abridged(), thinned(rollout.attempts)
+        rollout.trace = [attempt.call for attempt in rollout.attempts if attempt.kept]
+        if rollout.prediction is None:
+            # `dspy.BestOfN` returns None when all its attempts have failed.
+            unparsed = any(attempt.unparsed is not None for attempt in rollout.attempts)
+            rollout.error = rollout.error or (UNPARSED if unparsed else "The program returned None.")
+            rollout.feedback = rollout.error
+        else:
+            self._score(rollout, program, scope)
+            if rollout.trajectory:
+                rollout.prediction = dspy.Prediction(**{**rollout.prediction, "trajectory": rollout.trajectory})
+        rollout.seconds, rollout.inference_seed = time.monotonic() - began, scope.seed
         emit(Played(rollout))
         return rollout
 
-    def _call(self, program: dspy.Module, example: dspy.Example, scope: Scope, traced: bool) -> tuple[Any, list[Call]]:
-        trace: list[Any] = []
-        try:
-            with self.within(scope, trace=trace, adapter=self._adapter):
-                prediction = program(**example.inputs())
-        except AdapterParseError:
-            prediction = None
-        names = {id(predictor): name for name, predictor in program.named_predictors()}
-        if not _trajectory(prediction):
-            return prediction, [Call(names[id(p)], i, o.toDict()) for p, i, o in trace if id(p) in names]
-        kept = []
-        for predictor in names if traced else ():
-            kept += _spread([at for at, call in enumerate(trace) if id(call[0]) == predictor])
-        return prediction, [
-            Call(names[id(p)], {name: v for name, v in i.items() if not isinstance(v, dspy.History)}, o.toDict())
-            for p, i, o in map(trace.__getitem__, sorted(kept))
-        ]
+    def _score(self, rollout: Rollout, program: dspy.Module, scope: Scope) -> None:
+        @functools.cache
+        def advice(name: str) -> str:
+            predictors = dict(program.named_predictors())
+            calls = [(predictors.get(each), inputs, dspy.Prediction(**out)) for each, inputs, out in rollout.trace]
+            own = [call for call in calls if call[0] is predictors.get(name)]
+            asking = replace(scope.part("metric", name), usage=Usage(), outages=[])
+            with _failing(replace(rollout), asking), self.within(asking):
+                return self._scorer.advice(rollout.example, rollout.prediction, calls, name, own)
+            return ""
 
-    def _score(self, example: dspy.Example, prediction: Any) -> tuple[float, str]:
-        if prediction is None:
-            return self._failure_score, "A reply could not be parsed."
-        result = self._metric(example, prediction)
-        score = float(getattr(result, "score", result))
-        if not math.isfinite(score):
-            raise BadInput(f"The metric returned {score} for {example}. It must return a finite number.")
-        return score, str(getattr(result, "feedback", None) or "")
+        rollout.error = ""
+        with _failing(rollout, scope, "In the metric, "), self.within(scope.part("metric")):
+            rollout.score, rollout.feedback = self._scorer.score(rollout.example, rollout.prediction)
+            rollout.advice = advice
+        if rollout.failed:
+            rollout.score, rollout.feedback = self.failures.score, rollout.error
 
 
-def _spread(places: list[int]) -> list[int]:
-    """At most `TRACED`, evenly spaced and with the last among them."""
-    return places[::-1][:: max(1, math.ceil(len(places) / TRACED))]
-
-
-def _trajectory(prediction: Any) -> Trajectory | None:
-    found = getattr(prediction, "trajectory", None)
-    return found if isinstance(found, Trajectory) else None
-
-
-def _two_arguments(metric: Metric) -> Metric:
-    """Fill in whichever of `trace`, `pred_name` and `pred_trace` the metric requires."""
-    parameters = inspect.signature(metric).parameters.values()
-    required = sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
-    return lambda example, prediction: metric(example, prediction, *[None] * (required - 2))
+@contextmanager
+def _failing(rollout: Rollout, scope: Scope, where: str = "") -> Iterator[None]:
+    """An exception inside is this example's failure, unless it ends the whole run. So does one that was caught."""
+    try:
+        yield
+    except AdapterParseError as error:
+        rollout.error = f"{where}{error.adapter_name} could not parse a reply." if where else UNPARSED
+    except (ContextWindowExceededError, Overflow, Refused) as error:
+        rollout.error = f"{where}{stop_for(error) if isinstance(error, dspy.LMError) else error}"
+    except BadInput, RunStopped, CancelledError, dspy.LMError:
+        raise
+    except BaseExceptionGroup as errors:  # from a group of tasks
+        if not scope.outages and not isinstance(errors, Exception):
+            raise errors.exceptions[0] from None
+        rollout.error = f"{where}{cause_of(errors.exceptions[0])}."
+    except Exception as error:
+        rollout.error = f"{where}{cause_of(error)}."
+    if scope.outages:
+        raise scope.outages[0]
+    if scope.stop.is_set():
+        raise CancelledError

@@ -3,16 +3,15 @@
 import difflib
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, Self, TypedDict, TypeVar, get_args, get_origin
+from typing import Any, Literal, Self, TypedDict, get_args, get_origin
 
-from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeFloat, ValidationError
 
 from ...envs.errors import BadInput
 
-Schema = TypeVar("Schema", bound=BaseModel)
 CAPS = ("max_tokens", "max_cost", "max_minutes")
 # A run that differs in these alone is the same run, resumed or extended.
-ADJUSTABLE = {"num_threads", "cycles", "max_episodes", "prices", *CAPS}
+ADJUSTABLE = {"num_threads", "cycles", "max_episodes", "prices", "max_errors", *CAPS}
 EPISODES = 640
 
 
@@ -28,7 +27,7 @@ class Common(BaseModel, extra="forbid", frozen=True):
     inference_seed: int = 1
     num_threads: int | None = Field(default=None, ge=1, le=1024)  # changes the speed, never the result
     reuse: bool = True  # whether an exact repeat at temperature 0 is answered from memory
-    failure_score: float = 0.0  # of a call in which DSPy could not parse a reply
+    failure_score: FiniteFloat | None = None  # of a call that failed; None: 0, or less if any answer scores less
     max_errors: int = Field(default=10, ge=0)  # examples that may fail with an error before the run stops
 
     @classmethod

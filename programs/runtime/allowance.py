@@ -1,19 +1,21 @@
 """Hard caps on tokens, money and time. A call is sent only if the most that it could cost still fits."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from dspy.lm15 import Request
 
 from ...envs.errors import BadInput
 from .failures import BudgetSpent
+from .terms import listed
 
 Prices = Mapping[str, tuple[float, float]]  # model id -> US dollars for a million prompt and completion tokens
-UNLIMITED_REPLY = 32768  # tokens that are set aside for a request that sets no max_tokens
+LIMITS = (32768, 4096, 1024)  # tokens set aside for a request that sets no max_tokens: the most that fits
+MEDIA = 4096  # tokens that are set aside for an image, a sound or a document
 TEMPLATE = 300  # tokens that a server's chat template may add
 
 
@@ -58,21 +60,37 @@ class Allowance:
         return {"max_tokens": prompt_tokens + completion_tokens, "max_cost": dollars}
 
     @contextmanager
-    def holding(self, model: str, request: Request) -> Iterator[None]:
-        """Set a call's worst case aside. If that fits only once other calls have ended, wait for them."""
-        worst = self.amounts(model, prompt_bytes(request) + TEMPLATE, request.config.max_tokens or UNLIMITED_REPLY)
+    def holding(self, model: str, request: Request) -> Iterator[int | None]:
+        """Set a call's worst case aside. If that fits only once other calls have ended, wait for them.
+
+        A request with no limit on its reply may never fit. It is then given one, which this yields.
+        """
+        read, given = prompt_bytes(request) + TEMPLATE, request.config.max_tokens
         with self._changed:
-            while (exceeded := self._exceeded(worst)) and self._held:
+            while not (fitting := self._fitting(model, read, given)) and self._held:
                 self._changed.wait()
-            self._reached = self._reached or exceeded
+            if not fitting:
+                self._reached = self._reached or self._exceeded(self.amounts(model, read, given or LIMITS[-1]))
             self.check()
-            self._held.append(worst)
+            self._held.append(worst := self.amounts(model, read, fitting))
         try:
-            yield
+            yield None if fitting in (given, LIMITS[0]) else fitting
         finally:
             with self._changed:
                 self._held.remove(worst)
                 self._changed.notify_all()
+
+    def close(self) -> None:
+        """A reply needed more than was left."""
+        self._reached = self._reached or max(self._spent, key=lambda name: self.used.get(name, -1))
+        self.check()
+
+    def _fitting(self, model: str, read: int, given: int | None) -> int:
+        """The most reply tokens that can be set aside, or 0. It does not depend on the calls in flight."""
+        for limit in [given] if given else LIMITS:
+            if not self._exceeded(worst := self.amounts(model, read, limit)):
+                return 0 if self._exceeded(worst, *self._held) else limit
+        return 0
 
     def check(self) -> None:
         """Once a cap has refused one call it refuses all, so that a run has one clean end."""
@@ -81,17 +99,25 @@ class Allowance:
         if self._reached:
             raise BudgetSpent(f"The budget allows no further call ({self._reached} = {self._caps[self._reached]:,}).")
 
-    def _exceeded(self, worst: Mapping[str, float]) -> str:
+    def _exceeded(self, *calls: Mapping[str, float]) -> str:
         for name, spent in self._spent.items():
-            if spent + worst[name] + sum(held[name] for held in self._held) > (self._caps[name] or math.inf):
+            if spent + sum(call[name] for call in calls) > (self._caps[name] or math.inf):
                 return name
         return ""
 
 
 def prompt_bytes(request: Request) -> int:
     """No token is shorter than a byte."""
-    texts = (request.system, *(message.text for message in request.messages))
-    return sum(len(str(text or "").encode(errors="replace")) for text in texts)
+    system = request.system if isinstance(request.system, tuple) else [request.system or ""]
+    return sum(map(_size, [*system, *request.tools, *(part for message in request.messages for part in message.parts)]))
+
+
+def _size(part: Any) -> int:
+    if hasattr(part, "media_type"):
+        return MEDIA
+    if isinstance(content := getattr(part, "content", None), tuple):  # a tool's result
+        return sum(map(_size, content))
+    return len(str(getattr(part, "text", part)).encode(errors="replace"))
 
 
 def cost_of(price: tuple[float, float], prompt_tokens: float, completion_tokens: float) -> float:
@@ -100,10 +126,7 @@ def cost_of(price: tuple[float, float], prompt_tokens: float, completion_tokens:
 
 def listed_price(model: str) -> tuple[float, float] | None:
     """From the table that ships with LiteLLM."""
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    import litellm
-
-    entry = litellm.model_cost.get(model) or litellm.model_cost.get(model.partition("/")[2]) or {}
+    entry = listed(model)
     if "input_cost_per_token" not in entry:
         return None
     return 1e6 * entry["input_cost_per_token"], 1e6 * entry.get("output_cost_per_token", 0)

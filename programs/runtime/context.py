@@ -1,15 +1,16 @@
 """The run's context: what every model call passes through. It is one entry of `dspy.settings`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import dspy
-from dspy.dsp.utils.settings import thread_local_overrides
 from dspy.lm15 import Request, Response
 
 from .allowance import Allowance
+from .internals import overriding
 from .memory import Memory
 from .scope import Scope
 
@@ -31,6 +32,7 @@ class RunContext:
     tap: Callable[[Request, Response], None] | None = None  # is shown each call
     compressor: str | None = None  # the one that is being asked
     form: Form | None = None  # of the reply that is being asked for
+    lender: threading.Thread | None = None  # the run's thread, if this is one that a program started from it
 
 
 class Changes(TypedDict, total=False):
@@ -48,18 +50,28 @@ _OUTSIDE = RunContext()
 
 
 def current() -> RunContext:
-    return dspy.settings.get("rapoa", _OUTSIDE)
+    context: RunContext = dspy.settings.get("rapoa", _OUTSIDE)
+    # A thread that a program once started may live on after the run.
+    if context.lender and context.scope and context.scope.stop.is_set() and not context.lender.is_alive():
+        return _OUTSIDE
+    return context
 
 
-@contextmanager
-def using(**changes: Unpack[Changes]) -> Iterator[None]:
-    """Change the context, for this thread and the threads that it starts through DSPy.
+def using(**changes: Unpack[Changes]) -> AbstractContextManager[None]:
+    """Change the context, for this thread and the threads that it starts through DSPy."""
+    return overriding(rapoa=replace(current(), **changes))
 
-    `dspy.context` would also freeze every other setting, and so hide a `dspy.configure` made inside the block.
-    """
-    overrides: Any = {**thread_local_overrides.get(), "rapoa": replace(current(), **changes)}
-    token = thread_local_overrides.set(overrides)
-    try:
-        yield
-    finally:
-        thread_local_overrides.reset(token)
+
+def carrying[Work: Callable[..., Any]](work: Work) -> Work | Callable[..., Any]:
+    """Work that a program, a metric or a proposer hands to a thread of its own stays part of their run."""
+    context = current()
+    if context.scope is None:
+        return work
+    lent = replace(context, scope=context.scope.branch(), lender=context.lender or threading.current_thread())
+    watching = {name: dspy.settings.get(name) for name in ("trace", "callbacks", "disable_history")}
+
+    def carried(*arguments: Any, **options: Any) -> Any:
+        with overriding(rapoa=lent, **watching):
+            return work(*arguments, **options)
+
+    return carried

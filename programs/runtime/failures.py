@@ -1,16 +1,19 @@
 """Failures that must never become a score.
 
 They derive from `BaseException`, as `KeyboardInterrupt` does, because `dspy.Evaluate` and DSPy's optimizers score
-any ordinary exception as 0 and carry on.
+any ordinary exception as 0 and carry on. Where one leaves our own functions, `catchable` makes it an `Exception` too.
 """
 
-import os
+import functools
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import dspy
 from dspy.utils.exceptions import ContextWindowExceededError, is_retryable_lm_error
+
+from .secrets import redacted
 
 
 class RunStopped(BaseException):
@@ -42,25 +45,51 @@ class Refused(Exception):
 
 
 @contextmanager
+def catchable() -> Iterator[None]:
+    """A stop leaves this block as one of its own class that the caller's `except Exception` catches as well."""
+    try:
+        yield
+    except RunStopped as stop:
+        if isinstance(stop, Exception):
+            raise
+        raise _ordinary(type(stop), stop.args, vars(stop)).with_traceback(stop.__traceback__) from stop.__cause__
+
+
+def _ordinary(kind: type[RunStopped], arguments: tuple[Any, ...], state: dict[str, Any]) -> Exception:
+    error = _ordinary_class(kind)(*arguments)
+    vars(error).update(state)
+    return error
+
+
+@functools.cache
+def _ordinary_class(kind: type[RunStopped]) -> Any:
+    members = {"__module__": kind.__module__, "__reduce__": lambda self: (_ordinary, (kind, self.args, vars(self)))}
+    return type(kind.__name__, (kind, Exception), members)
+
+
+def cause_of(error: BaseException) -> str:
+    """An exception and where it was raised, in one line that is safe to show."""
+    text = f"{type(error).__name__}: {printable(str(error))[:500].rstrip('.')}"
+    return text + "".join(f" ({at.filename}, line {at.lineno})" for at in traceback.extract_tb(error.__traceback__)[-1:])
+
+
+def printable(text: str, *settings: Any) -> str:
+    """It is logged, and may quote a key or the model."""
+    return "".join(each if each.isprintable() else " " for each in redacted(text, *settings))
+
+
+@contextmanager
 def blaming(env: str, seed: int) -> Iterator[None]:
     """Whatever is raised inside is the environment's fault."""
     try:
         yield
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise EnvironmentFailed(
-            f"The environment {env} failed on seed {seed}: {type(error).__name__}: {str(error).rstrip('.')} "
-            f"({place.filename}, line {place.lineno})."
-        ) from error
+        raise EnvironmentFailed(f"The environment {env} failed on seed {seed}: {cause_of(error)}.") from error
 
 
-def stop_for(error: dspy.LMError, key: object = None) -> RunStopped:
-    """The failure in one paragraph, without any key that the provider may have quoted."""
-    message = str(error.message).partition("\n\n")[0]
-    message = "".join(c if c.isprintable() else " " for c in message)  # it is logged, and may quote the model
-    for secret in (key, *(value for name, value in os.environ.items() if name.endswith("_KEY"))):
-        if isinstance(secret, str) and len(secret) >= 8:
-            message = message.replace(secret, "[key]")
+def stop_for(error: dspy.LMError, *settings: Any) -> RunStopped:
+    """The failure in one paragraph, without any secret of these settings that the provider may have quoted."""
+    message = printable(str(error.message).partition("\n\n")[0], *settings)
     if isinstance(error, ContextWindowExceededError):
         return Overflow(f"A prompt does not fit the model's context; give the model a larger one. {message}")
     return (Outage if is_retryable_lm_error(error) else SetupError)(message)

@@ -1,8 +1,9 @@
 """One piece of sequential work within a run."""
 
+import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ import dspy
 from .digest import digest
 from .memory import Memory
 from .usage import Usage
+
+_TURNING = threading.Lock()
 
 
 @dataclass
@@ -24,11 +27,13 @@ class Scope:
     memory: Memory
     share: bool = True
     seed: int | None = None  # the inference seed
-    short_look: bool = False  # whether an agent that goes round in circles is stopped
     usage: Usage = field(default_factory=Usage)
     total: Callable[..., None] | None = None  # also told of each call, as `Usage.add` is
     stop: threading.Event = field(default_factory=threading.Event)
     turns: Counter[str] = field(default_factory=Counter)
+    outages: list[BaseException] = field(default_factory=list)  # of its calls, even those that a program caught
+    place: tuple[int, ...] = ()  # among the threads of an episode
+    moments: Iterator[int] = field(default_factory=itertools.count)
     unshared: int = 0  # calls whose reply a repeat would not get
     conversations: tuple[Any, Any] = None, None  # a compressed agent's last call, and each role's messages after it
 
@@ -38,7 +43,22 @@ class Scope:
 
     def part(self, *name: Any) -> Scope:
         """For work inside this one that takes its own turns. Its calls count towards the same usage."""
-        return replace(self, name=digest(self.name, *name), turns=Counter())
+        return replace(self, name=digest(self.name, *name), turns=Counter(), moments=itertools.count())
+
+    def moment(self) -> tuple[int, ...]:
+        """Sorts after all earlier ones of this scope, and the same way whichever thread is faster."""
+        return *self.place, next(self.moments)
+
+    def branch(self) -> Scope:
+        """For work that goes to another thread."""
+        place = self.moment()
+        return replace(self.part("thread", place), place=place)
+
+    def turn(self, key: str) -> int:
+        """How often this request has now been made here."""
+        with _TURNING:
+            self.turns[key] += 1
+            return self.turns[key]
 
     def count(self, **counts: int) -> None:
         self.usage.add(None, **counts)
