@@ -76,7 +76,13 @@ def evaluate(
     program, passes, usage = fitted(program, examples), {}, Usage()
     for seed in inference_seeds:
         with Rollouts(
-            program, metric, num_threads=num_threads or 32, inference_seed=seed, reuse=reuse, usage=usage, failures=failures
+            program,
+            metric,
+            num_threads=num_threads or 32,
+            inference_seed=seed,
+            reuse=reuse,
+            usage=usage,
+            failures=failures,
         ) as rollouts:
             prompts = prompts_of(rollouts.program)
             if not passes:

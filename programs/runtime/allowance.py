@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from dspy.lm15 import Request
 
@@ -60,7 +60,7 @@ class Allowance:
         return {"max_tokens": prompt_tokens + completion_tokens, "max_cost": dollars}
 
     @contextmanager
-    def holding(self, model: str, request: Request) -> Iterator[int | None]:
+    def holding(self, model: str, request: Request, optional: bool = False) -> Iterator[int | None]:
         """Set a call's worst case aside. If that fits only once other calls have ended, wait for them.
 
         A request with no limit on its reply may never fit. It is then given one, which this yields.
@@ -70,7 +70,7 @@ class Allowance:
             while not (fitting := self._fitting(model, read, given)) and self._held:
                 self._changed.wait()
             if not fitting:
-                self._reached = self._reached or self._exceeded(self.amounts(model, read, given or LIMITS[-1]))
+                self.refuse(optional, self._exceeded(self.amounts(model, read, given or LIMITS[-1])))
             self.check()
             self._held.append(worst := self.amounts(model, read, fitting))
         try:
@@ -80,10 +80,12 @@ class Allowance:
                 self._held.remove(worst)
                 self._changed.notify_all()
 
-    def close(self) -> None:
-        """A reply needed more than was left."""
-        self._reached = self._reached or max(self._spent, key=lambda name: self.used.get(name, -1))
-        self.check()
+    def refuse(self, optional: bool, cap: str = "") -> NoReturn:
+        """Once a call that the run needs is refused, all are, so that a run has one clean end."""
+        cap = self._reached or cap or max(self._spent, key=lambda name: self.used.get(name, -1))
+        if not optional:
+            self._reached = cap
+        raise BudgetSpent(f"The budget allows no further call ({cap} = {self._caps[cap]:,}).")
 
     def _fitting(self, model: str, read: int, given: int | None) -> int:
         """The most reply tokens that can be set aside, or 0. It does not depend on the calls in flight."""
@@ -93,11 +95,8 @@ class Allowance:
         return 0
 
     def check(self) -> None:
-        """Once a cap has refused one call it refuses all, so that a run has one clean end."""
-        if time.monotonic() >= self._deadline:
-            self._reached = self._reached or "max_minutes"
-        if self._reached:
-            raise BudgetSpent(f"The budget allows no further call ({self._reached} = {self._caps[self._reached]:,}).")
+        if self._reached or time.monotonic() >= self._deadline:
+            self.refuse(False, "max_minutes")
 
     def _exceeded(self, *calls: Mapping[str, float]) -> str:
         for name, spent in self._spent.items():

@@ -145,7 +145,7 @@ class _Caller:
     def _within_caps(self, request: Request, options: dict[str, Any]) -> Response:
         if (allowance := current().allowance) is None:
             return self._counted(request, options)
-        with allowance.holding(self.lm.model, request) as limit:
+        with allowance.holding(self.lm.model, request, current().optional) as limit:
             limited = replace(request, config=replace(request.config, max_tokens=limit)) if limit else request
             response = self._counted(limited, options)
             read, written = response.usage.input_tokens, response.usage.output_tokens
@@ -154,7 +154,7 @@ class _Caller:
                 self.lm.model, read or prompt_bytes(request) // 4, written or len(response.text or "") // 4
             )
             if limit and response.finish_reason == "length":
-                allowance.close()  # the cap cut this reply, so it says nothing of the program
+                allowance.refuse(current().optional)  # the cap cut this reply, so it says nothing of the program
         return response
 
     def _counted(self, request: Request, options: dict[str, Any]) -> Response:

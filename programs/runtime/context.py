@@ -32,6 +32,7 @@ class RunContext:
     tap: Callable[[Request, Response], None] | None = None  # is shown each call
     compressor: str | None = None  # the one that is being asked
     form: Form | None = None  # of the reply that is being asked for
+    optional: bool = False  # whether the run goes on if the caps refuse this call
     lender: threading.Thread | None = None  # the run's thread, if this is one that a program started from it
 
 
@@ -44,6 +45,7 @@ class Changes(TypedDict, total=False):
     tap: Callable[[Request, Response], None] | None
     compressor: str | None
     form: Form | None
+    optional: bool
 
 
 _OUTSIDE = RunContext()

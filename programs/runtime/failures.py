@@ -70,7 +70,9 @@ def _ordinary_class(kind: type[RunStopped]) -> Any:
 def cause_of(error: BaseException) -> str:
     """An exception and where it was raised, in one line that is safe to show."""
     text = f"{type(error).__name__}: {printable(str(error))[:500].rstrip('.')}"
-    return text + "".join(f" ({at.filename}, line {at.lineno})" for at in traceback.extract_tb(error.__traceback__)[-1:])
+    return text + "".join(
+        f" ({at.filename}, line {at.lineno})" for at in traceback.extract_tb(error.__traceback__)[-1:]
+    )
 
 
 def printable(text: str, *settings: Any) -> str:

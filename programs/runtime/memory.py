@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from .failures import RunStopped
+from .failures import Outage, SetupError
 
 
 class Memory:
@@ -24,14 +24,14 @@ class Memory:
 
     @contextmanager
     def alone(self, key: str) -> Iterator[None]:
-        """Admit one thread at a time for a key, so that the others find its result. They share its failure too."""
+        """Admit one thread at a time for a key, so that the others find its result. They share its outage too."""
         mine: Future[None] = Future()
         while (other := self._in_flight.setdefault(key, mine)) is not mine:
             other.result()
         failure = None
         try:
             yield
-        except RunStopped as error:
+        except (Outage, SetupError) as error:
             failure = error
             raise
         finally:
