@@ -4,26 +4,28 @@ import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError, ContextWindowExceededError
 
 from ...envs.errors import BadInput
-from ...programs import BudgetSpent
+from ...programs import Agent, Refused
+from ...programs.runtime.failures import catchable
 from ..core.asking import evidence_chars, rules_of
 from ..core.base import Optimizer, run_key
-from ..core.candidates import adopted
+from ..core.candidates import adopted, fingerprint
 from ..core.events import Noted, emit
 from ..core.result import UNMEASURED, Result
+from ..core.rollout import Rollout
 from ..core.rollouts import Metric, Rollouts
-from ..core.settings import Asking
+from ..core.settings import Asking, AskingOptions
 from ..core.transcripts import write_episode
-from .arena import Arena, ForgivingAdapter, OutOfEpisodes
+from .adapter import ForgivingAdapter
+from .evaluator import Evaluator, SearchOver
 
 DEMOS = 4  # for each predictor, which is DSPy's default
-SUCCESS = 1e-9  # the least score that makes an episode a demonstration
 FREE_REPEATS = 4  # times the budget that GEPA may ask for, since repeats are not charged
 
 
@@ -31,7 +33,7 @@ FREE_REPEATS = 4  # times the budget that GEPA may ask for, since repeats are no
 class Contest:
     """What a rival is given."""
 
-    arena: Arena
+    evaluator: Evaluator
     student: Any
     trainset: list[dspy.Example]
     valset: list[dspy.Example]
@@ -42,16 +44,35 @@ class Contest:
 
     @property
     def is_agent(self) -> bool:
-        return "env" in self.trainset[0].inputs()
+        return isinstance(self.student, Agent)
 
     def score(self, gold: Any, pred: Any, trace: Any = None) -> float:
-        return self.arena.rollout(pred).score
+        return self.evaluator.score(self.evaluator.judged(gold, pred))
 
-    def feedback(self, *judged: Any, **_: Any) -> Any:
-        """The whole episode, where a rival would otherwise see a step of it."""
-        rollout = self.arena.rollout(judged[1])
-        text = write_episode(rollout, "Episode", evidence_chars(self.settings, self.lm), fold=True)
-        return dspy.Prediction(score=rollout.score, feedback=text)
+    def feedback(
+        self, gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
+    ) -> dspy.Prediction:
+        """The whole episode, where a rival would otherwise see a step of it, with the feedback on that predictor."""
+        rollout = self.evaluator.judged(gold, pred)
+        shown = replace(rollout, advice=lambda name: rollout.advice(name) if name == pred_name else "")
+        text = write_episode(shown, "Episode", evidence_chars(self.settings, self.lm), fold=True)
+        return dspy.Prediction(score=self.evaluator.score(rollout), feedback=text)
+
+    def bootstrapping(self, examples: list[dspy.Example]) -> Metric:
+        """The score, or for a demonstration, whether it is among the best. DSPy would take any score but 0."""
+        played: list[Rollout] = []
+        while len(played) < len(examples) and (lacking := DEMOS - sum(each.won for each in played)) > 0:
+            played += self.evaluator.play(self.student, examples[len(played) : len(played) + lacking])
+        scores = sorted((each.score for each in played if not each.failed), reverse=True) or [math.inf]
+        bar = 1 if scores[0] == 1 else scores[:DEMOS][-1]
+
+        def metric(gold: Any, pred: Any, trace: Any = None) -> float:
+            if trace is None:
+                return self.score(gold, pred)
+            rollout = self.evaluator.judged(gold, pred)
+            return not rollout.failed and rollout.score >= bar and rollout.score > min(0, scores[-1])
+
+        return metric
 
 
 def _gepa(c: Contest) -> dspy.Module:
@@ -61,13 +82,13 @@ def _gepa(c: Contest) -> dspy.Module:
     proposer = InstructionProposer(
         additional_instructions=rules and f"The world's rules: {rules}", adapter=ForgivingAdapter()
     )
+    first = [each.score for each in c.evaluator.play(c.student, c.valset)]  # GEPA begins with these anyway
     return dspy.GEPA(
         c.feedback,
         max_metric_calls=FREE_REPEATS * c.budget,
         reflection_lm=c.lm,
         instruction_proposer=proposer,
-        skip_perfect_score=not c.is_agent,  # a return has no known ceiling
-        failure_score=c.settings.failure_score,
+        skip_perfect_score=not c.is_agent and max(first) <= 1,  # else 1 is no ceiling
         num_threads=c.threads,
         seed=c.settings.seed,
     ).compile(c.student, trainset=c.trainset, valset=c.valset)
@@ -75,8 +96,9 @@ def _gepa(c: Contest) -> dspy.Module:
 
 def _mipro(c: Contest) -> dspy.Module:
     trials = c.budget // len(c.valset)
+    trainset = c.trainset[: max(2, c.budget // 4)]  # so that bootstrapping leaves most episodes to the trials
     return dspy.MIPROv2(
-        c.score,
+        c.bootstrapping(trainset),
         prompt_model=c.lm,
         max_bootstrapped_demos=DEMOS,
         max_labeled_demos=0,
@@ -84,10 +106,9 @@ def _mipro(c: Contest) -> dspy.Module:
         num_candidates=min(12, max(3, trials // 2)),
         num_threads=c.threads,
         seed=c.settings.seed,
-        metric_threshold=SUCCESS,
     ).compile(
         c.student,
-        trainset=c.trainset[: max(2, c.budget // 4)],  # so that bootstrapping leaves most episodes to the trials
+        trainset=trainset,
         valset=c.valset,
         num_trials=2 * trials,  # it often draws a program that it has played
         minibatch=False,
@@ -102,12 +123,13 @@ def _simba(c: Contest) -> dspy.Module:
     candidates = min(6, max(2, c.budget // 150))
     batch = min(32, max(2, c.budget // (12 * candidates + 12)), len(c.trainset))
     program, supply = c.student, itertools.cycle(c.trainset)
+    c.evaluator.play(program, c.valset[:2])  # to learn how low scores go, and so what a failure scores
     for turn in range(c.budget):
         # A step costs at most 2 x candidates + 1 batches. Then the start and each step's winner play every example.
-        fitting = [n for n in (1, 2, 3) if n * batch * (2 * candidates + 1 + n + 1) <= c.arena.rollouts.left]
+        fitting = [n for n in (1, 2, 3) if n * batch * (2 * candidates + 1 + n + 1) <= c.evaluator.rollouts.left]
         if not fitting:
             break
-        played, steps = c.arena.rollouts.played, min(fitting[-1], len(c.trainset) // batch)
+        played, steps = c.evaluator.rollouts.played, min(fitting[-1], len(c.trainset) // batch)
         program = dspy.SIMBA(
             metric=c.feedback,
             bsize=batch,
@@ -117,8 +139,9 @@ def _simba(c: Contest) -> dspy.Module:
             num_threads=c.threads,
         ).compile(program, trainset=list(itertools.islice(supply, steps * batch)), seed=c.settings.seed + turn)
         vars(program).pop("candidate_programs")  # they would count as its parts
-        c.arena.keep(program)
-        if c.arena.rollouts.played == played:
+        c.evaluator.keep(program)
+        c.evaluator.collect()
+        if c.evaluator.rollouts.played == played:
             break
     return program
 
@@ -131,8 +154,22 @@ def _copro(c: Contest) -> dspy.Module:
 
 
 def _bootstrap(c: Contest) -> dspy.Module:
-    optimizer = dspy.BootstrapFewShot(c.score, SUCCESS, max_bootstrapped_demos=DEMOS, max_labeled_demos=0)
-    return optimizer.compile(c.student, trainset=c.trainset[: c.budget])
+    trainset = c.trainset[: c.budget]
+    optimizer = dspy.BootstrapFewShot(c.bootstrapping(trainset), max_bootstrapped_demos=DEMOS, max_labeled_demos=0)
+    return optimizer.compile(c.student, trainset=trainset)
+
+
+def _fewshot(c: Contest) -> dspy.Module:
+    """DSPy gives every predictor every column. It keeps those that it has fields for, if an input and an output."""
+    program = dspy.LabeledFewShot().compile(c.student, trainset=[*c.trainset, *c.valset])
+    for predictor, own in zip(program.predictors(), c.student.predictors(), strict=True):
+        inputs, outputs = predictor.signature.input_fields, predictor.signature.output_fields
+        predictor.demos = [
+            dspy.Example({name: value for name, value in demo.items() if name in inputs | outputs})
+            for demo in predictor.demos
+            if inputs.keys() & set(demo.keys()) and outputs.keys() & set(demo.labels().keys())
+        ] or own.demos
+    return program
 
 
 # Each rival, with the fewest episodes in which it can try a change.
@@ -142,16 +179,17 @@ RIVALS: dict[str, tuple[Callable[[Contest], dspy.Module], int]] = {
     "simba": (_simba, 16),
     "copro": (_copro, 6),
     "bootstrap": (_bootstrap, 1),
+    "fewshot": (_fewshot, 0),
 }
 
 
 class Rival(Optimizer[Asking]):
     """`Rival("gepa", metric, max_episodes=200)` is DSPy's optimizer under RAPOA's budget, journal and tracking.
 
-    `settings` are the fields of `Asking`.
+    Its own rule chooses the program, and nothing confirms that choice: `result` says what it rests on.
     """
 
-    def __init__(self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Any) -> None:
+    def __init__(self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Unpack[AskingOptions]) -> None:
         super().__init__(metric, Asking.checked(settings))
         if name not in RIVALS:
             raise BadInput(f"Unknown optimizer {name!r}. Choose one of: {', '.join(RIVALS)}.")
@@ -160,6 +198,7 @@ class Rival(Optimizer[Asking]):
         if self.budget < RIVALS[name][1]:
             raise BadInput(f"{name} needs {RIVALS[name][1]} episodes or more to try anything, and has {self.budget}.")
 
+    @catchable()
     def compile(  # pyright: ignore[reportIncompatibleMethodOverride]
         self, student: dspy.Module, *, trainset: list[dspy.Example], valset: list[dspy.Example] | None = None
     ) -> Any:
@@ -174,35 +213,48 @@ class Rival(Optimizer[Asking]):
         if not valset:
             size = min(size, len(trainset) // 2)
             trainset, valset = trainset[:-size], trainset[-size:]
+        elif self.name == "fewshot":
+            valset = []  # it shows its examples, so it must not be given these
         valset, threads = valset[:size], settings.num_threads or 32
         rollouts = Rollouts.under(settings, student, self.metric, trainset, threads)
-        arena = Arena(rollouts, [*trainset, *valset], valset, settings.seed)
-        self.lineage = arena.lineage
+        evaluator = Evaluator(rollouts, [*trainset, *valset], valset, settings.seed)
+        self.lineage = evaluator.lineage
         defaults = {"temperature": 1.0, "max_tokens": settings.mutator_tokens}
         asked = lm.copy(**{name: value for name, value in defaults.items() if lm.kwargs.get(name) is None})
-        contest = Contest(arena, arena.student(), trainset, valset, self.budget, asked, settings, threads)
+        contest = Contest(evaluator, evaluator.student(), trainset, valset, self.budget, asked, settings, threads)
 
         about = rollouts.describe(trainset, {"proposer": lm}) | {"optimizer": self.name}
         about |= settings.model_dump(include={"max_episodes", "seed", "inference_seed", "reuse", "evidence_chars"})
         key = run_key(rollouts, about, trainset[0], free=())
         with self._searching(rollouts, about, key, [lm]):
-            arena.keep(self._search(contest, rollouts, key))
-        return self._conclude(
-            rollouts,
-            adopted(student, arena.best),
-            Result(True, "The search chose it, and it was not confirmed.", gain=UNMEASURED),
-        )
+            evaluator.keep(self._search(contest, rollouts, key))
+        return self._conclude(rollouts, adopted(student, evaluator.best), self._result(evaluator))
 
     def _search(self, contest: Contest, rollouts: Rollouts, key: str) -> dspy.Module:
-        own = {"lm": contest.lm, "adapter": ForgivingAdapter(), "callbacks": [*dspy.settings.callbacks, contest.arena]}
+        own = {"lm": contest.lm, "adapter": ForgivingAdapter(), "callbacks": [*dspy.settings.callbacks, contest.evaluator]}
         try:
             with rollouts.within(rollouts.scope("rival", key), **own):
-                return RIVALS[self.name][0](contest)
-        except (OutOfEpisodes, BudgetSpent, CancelledError) as ending:
-            reason = rollouts.failure or ending
-            if not isinstance(reason, OutOfEpisodes | BudgetSpent):
+                chosen = RIVALS[self.name][0](contest)
+                contest.evaluator.collect()
+                return chosen
+        except (SearchOver, CancelledError) as ending:
+            if not isinstance(reason := rollouts.failure or ending, SearchOver):
                 raise reason from None
-            emit(Noted(f"{str(reason) or 'The episodes are spent.'} {self.name} returns its best program so far."))
-        except (AdapterParseError, ContextWindowExceededError) as error:
+            emit(Noted(f"The episodes are spent. {self.name} returns its best program so far."))
+        except (AdapterParseError, ContextWindowExceededError, Refused) as error:
             emit(Noted(f"{self.name} could not go on ({type(error).__name__}), and returns its best program so far."))
-        return contest.arena.best
+        return contest.evaluator.best
+
+    def _result(self, evaluator: Evaluator) -> Result:
+        start = evaluator.rollouts.program
+        if fingerprint(evaluator.best) == fingerprint(start):
+            advice = {
+                "fewshot": "no example holds both an input and an output of a predictor",
+                "bootstrap": "no episode scored well enough to be a demonstration",
+            }.get(self.name, "it found nothing better than the start, so try a larger budget or more examples")
+            return Result(False, f"Nothing was kept by {self.name}: {advice}.")
+        before, after, shown = evaluator.mean(start), evaluator.mean(evaluator.best), ""
+        if before is not None and after is not None:
+            shown = f", as it scored {after:.3f} against {before:.3f} on the {len(evaluator.valset)} examples it chose by"
+        reason = f"{self.name} chose it by its own rule{shown}; it was not confirmed on unseen examples."
+        return Result(True, f"{reason} {self.stopped}".strip(), gain=UNMEASURED)

@@ -53,7 +53,7 @@ class Rollout:
 
     @property
     def won(self) -> bool:
-        """As the environment says, or else if it ended the episode with a positive score. An answer needs full marks."""
+        """As the environment says, or else if it ended an episode that scores above 0. Answers need full marks."""
         if self.failed or self.trajectory is None:
             return not self.failed and self.score >= self.full_marks
         if self.trajectory.won is None:

@@ -308,12 +308,12 @@ class Rollouts:
             calls = [(predictors.get(each), inputs, dspy.Prediction(**out)) for each, inputs, out in rollout.trace]
             own = [call for call in calls if call[0] is predictors.get(name)]
             asking = replace(scope.part("metric", name), usage=Usage(), outages=[])
-            with _failing(replace(rollout), asking), self.within(asking):
+            with _failing(replace(rollout), asking), self.within(asking, adapter=self._adapter):
                 return self._scorer.advice(rollout.example, rollout.prediction, calls, name, own)
             return ""
 
         rollout.error = ""
-        with _failing(rollout, scope, "In the metric, "), self.within(scope.part("metric")):
+        with _failing(rollout, scope, "In the metric, "), self.within(scope.part("metric"), adapter=self._adapter):
             rollout.score, rollout.feedback = self._scorer.score(rollout.example, rollout.prediction)
             rollout.advice = advice
         if rollout.failed:

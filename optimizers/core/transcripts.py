@@ -159,7 +159,9 @@ def _fair_share(parts: Parts, chars: int, least: int = LEAST_CHARS) -> int:
 
 def _written(parts: Parts, chars: int | None = None, indent: str = "") -> str:
     """Later lines of a text are indented, so that none can pass for a heading."""
-    lines = (f"\n{indent}{label}: " + clip(text.replace("\n", "\n    "), chars or 5 * len(text)) for label, text in parts)
+    lines = (
+        f"\n{indent}{label}: " + clip(text.replace("\n", "\n    "), chars or 5 * len(text)) for label, text in parts
+    )
     return "".join(lines)
 
 

@@ -237,7 +237,9 @@ def _sole(signature: Any) -> str | None:
 
 def _is_text(field: Any) -> bool:
     kind = field.annotation
-    return kind in (str, dspy.Reasoning) or (get_origin(kind) is Literal and all(type(v) is str for v in get_args(kind)))
+    return kind in (str, dspy.Reasoning) or (
+        get_origin(kind) is Literal and all(type(v) is str for v in get_args(kind))
+    )
 
 
 def _values(kind: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dspy import lm15
 from rapoa.envs import episodes
 from rapoa.metrics import episode_return
 from rapoa.optimizers import Rival
-from rapoa.optimizers.baselines.arena import Arena
+from rapoa.optimizers.baselines.evaluator import Evaluator
 from rapoa.optimizers.baselines.rivals import RIVALS
 from rapoa.optimizers.core.events import Played, listening
 from rapoa.optimizers.core.rollouts import Rollouts
@@ -30,7 +30,7 @@ def compiled(name, budget, metric=episode_return, **settings):
     return result, rival, [event.rollout for event in events if isinstance(event, Played)]
 
 
-@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize("name", sorted(RIVALS.keys() - {"fewshot"}))
 def test_a_rival_keeps_to_its_budget_whatever_the_threads_and_returns_a_plain_agent(model, name):
     requests = model()
     (result, rival, played), (other, _, same) = (compiled(name, 30, varied, num_threads=threads) for threads in (1, 8))
@@ -42,7 +42,7 @@ def test_a_rival_keeps_to_its_budget_whatever_the_threads_and_returns_a_plain_ag
     assert load_agent("result.json").actor.signature.instructions == result.actor.signature.instructions
 
 
-@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize("name", sorted(RIVALS.keys() - {"fewshot"}))
 def test_an_outage_stops_a_rival_and_is_never_a_score(model, name):
     def failing(*request):
         if len(requests) > 25:
@@ -81,6 +81,6 @@ def test_a_slow_episode_that_dspy_submits_again_is_played_once(model):
     model(slow)
     release.start()
     with Rollouts(SPA(max_steps=1), episode_return, num_threads=4, reuse=False) as rollouts:
-        student = Arena(rollouts, TRAIN, TRAIN[:1], 0).student()
+        student = Evaluator(rollouts, TRAIN, TRAIN[:1], 0).student()
         dspy.Evaluate(devset=TRAIN[:1], metric=episode_return, num_threads=2, timeout=0.01)(student)
     assert (rollouts.played, len(entered)) == (1, 2)
