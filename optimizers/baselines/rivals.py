@@ -189,7 +189,9 @@ class Rival(Optimizer[Asking]):
     Its own rule chooses the program, and nothing confirms that choice: `result` says what it rests on.
     """
 
-    def __init__(self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Unpack[AskingOptions]) -> None:
+    def __init__(
+        self, name: str, metric: Metric, *, proposer_lm: dspy.BaseLM | None = None, **settings: Unpack[AskingOptions]
+    ) -> None:
         super().__init__(metric, Asking.checked(settings))
         if name not in RIVALS:
             raise BadInput(f"Unknown optimizer {name!r}. Choose one of: {', '.join(RIVALS)}.")
@@ -231,7 +233,11 @@ class Rival(Optimizer[Asking]):
         return self._conclude(rollouts, adopted(student, evaluator.best), self._result(evaluator))
 
     def _search(self, contest: Contest, rollouts: Rollouts, key: str) -> dspy.Module:
-        own = {"lm": contest.lm, "adapter": ForgivingAdapter(), "callbacks": [*dspy.settings.callbacks, contest.evaluator]}
+        own = {
+            "lm": contest.lm,
+            "adapter": ForgivingAdapter(),
+            "callbacks": [*dspy.settings.callbacks, contest.evaluator],
+        }
         try:
             with rollouts.within(rollouts.scope("rival", key), **own):
                 chosen = RIVALS[self.name][0](contest)
@@ -255,6 +261,8 @@ class Rival(Optimizer[Asking]):
             return Result(False, f"Nothing was kept by {self.name}: {advice}.")
         before, after, shown = evaluator.mean(start), evaluator.mean(evaluator.best), ""
         if before is not None and after is not None:
-            shown = f", as it scored {after:.3f} against {before:.3f} on the {len(evaluator.valset)} examples it chose by"
+            shown = (
+                f", as it scored {after:.3f} against {before:.3f} on the {len(evaluator.valset)} examples it chose by"
+            )
         reason = f"{self.name} chose it by its own rule{shown}; it was not confirmed on unseen examples."
         return Result(True, f"{reason} {self.stopped}".strip(), gain=UNMEASURED)
