@@ -307,7 +307,7 @@ class Rollouts:
             predictors = dict(program.named_predictors())
             calls = [(predictors.get(each), inputs, dspy.Prediction(**out)) for each, inputs, out in rollout.trace]
             own = [call for call in calls if call[0] is predictors.get(name)]
-            asking = replace(scope.part("metric", name), usage=Usage(), outages=[])
+            asking = replace(scope.part("metric", name), usage=Usage(), stops=[])
             with _failing(replace(rollout), asking), self.within(asking, adapter=self._adapter):
                 return self._scorer.advice(rollout.example, rollout.prediction, calls, name, own)
             return ""
@@ -332,12 +332,12 @@ def _failing(rollout: Rollout, scope: Scope, where: str = "") -> Iterator[None]:
     except BadInput, RunStopped, CancelledError, dspy.LMError:
         raise
     except BaseExceptionGroup as errors:  # from a group of tasks
-        if not scope.outages and not isinstance(errors, Exception):
+        if not scope.stops and not isinstance(errors, Exception):
             raise errors.exceptions[0] from None
         rollout.error = f"{where}{cause_of(errors.exceptions[0])}."
     except Exception as error:
         rollout.error = f"{where}{cause_of(error)}."
-    if scope.outages:
-        raise scope.outages[0]
+    if scope.stops:
+        raise scope.stops[0]
     if scope.stop.is_set():
         raise CancelledError

@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -19,7 +20,7 @@ from . import internals
 from .allowance import prompt_bytes
 from .context import carrying, current
 from .digest import digest
-from .failures import Outage, SetupError, stop_for
+from .failures import RunStopped, catchable, stop_for
 from .memory import Memory
 from .scope import Scope
 from .terms import negotiated
@@ -92,7 +93,13 @@ class _Caller:
         turn = scope.turn(key)
 
         def work() -> Response:
-            response = self._reply(prompt, options, scope, key, (asked["messages"], turn))
+            # A `multiprocessing` pool waits for ever for a thread that a `BaseException` has ended.
+            with catchable() if current().lender and scope.total else nullcontext():
+                try:
+                    response = self._reply(prompt, options, scope, key, (asked["messages"], turn))
+                except RunStopped as stop:
+                    scope.stops.append(stop)
+                    raise
             if tap := current().tap:
                 tap(prompt, response)
             return response
@@ -135,12 +142,7 @@ class _Caller:
         except ContextWindowExceededError:
             raise  # the caller may be able to ask a shorter question
         except dspy.LMError as error:
-            failure = stop_for(error, self.lm.kwargs)
-        except (Outage, SetupError) as error:
-            failure = error
-        if self.scope:
-            self.scope.outages.append(failure)
-        raise failure
+            raise stop_for(error, self.lm.kwargs) from None
 
     def _within_caps(self, request: Request, options: dict[str, Any]) -> Response:
         if (allowance := current().allowance) is None:

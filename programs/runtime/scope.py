@@ -31,7 +31,7 @@ class Scope:
     total: Callable[..., None] | None = None  # also told of each call, as `Usage.add` is
     stop: threading.Event = field(default_factory=threading.Event)
     turns: Counter[str] = field(default_factory=Counter)
-    outages: list[BaseException] = field(default_factory=list)  # of its calls, even those that a program caught
+    stops: list[BaseException] = field(default_factory=list)  # of its calls, even those that a program caught
     place: tuple[int, ...] = ()  # among the threads of an episode
     moments: Iterator[int] = field(default_factory=itertools.count)
     unshared: int = 0  # calls whose reply a repeat would not get
