@@ -98,8 +98,8 @@ class ACON(Optimizer[AconSettings]):
         if not unseen:
             return Result(False, "Nothing was kept: no example was left to confirm on, so give more, or more episodes.")
         weight = self.settings.cost_weight if "co" in self.settings.steps else 0
-        players = (partial(search.play, each) for each in (search.start, search.incumbent))
-        found = confirm(search.rollouts, *players, unseen, value=valuing(weight, search.first))
+        start, best = partial(search.play, search.start), partial(search.play, search.incumbent)
+        found = confirm(search.rollouts, start, best, unseen, value=valuing(weight, search.first))
         if not found.differences:
             return found.concluded()
         passes, before = wins(found.result), wins(found.start)

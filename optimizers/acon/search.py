@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import dspy
 
@@ -71,7 +71,7 @@ class Search:
         kept_back: int,
     ) -> None:
         self.rollouts, self.settings, self.reflection, self.lineage = rollouts, settings, reflection, lineage
-        self.compression: Compression = rollouts.program.compression
+        self.compression = cast(Compression, rollouts.program.compression)
         self.start = self.incumbent = Variant(prompts_of(rollouts.program), {})
         self.first: Sequence[Rollout] = ()  # the start's episodes
         self._kept_back, self._reserve, self._cut_short = kept_back, Reserve(rollouts, "acon", settings.seed), False
@@ -126,7 +126,12 @@ class Search:
         share = (1 - MOST) / self.settings.per_task(len(self.compression.compressors))
         for count in range(FEWEST, most, FEWEST):
             self._paired.play([self.start], range(count))
-            if self.rollouts.once(lambda: max(allowance.used.values()), "acon", allowance.caps, count) > share:
+            if (
+                self.rollouts.once(
+                    lambda: max(allowance.used.values()), "acon", self.settings.seed, allowance.caps, count
+                )
+                > share
+            ):
                 return count
         return most
 

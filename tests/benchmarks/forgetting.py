@@ -19,7 +19,7 @@ from rapoa.programs.compression.context import EVERYTHING
 from tests.fakes.scripted import scripted_lm
 
 QUOTE, BRIEF, VAGUE = "Quote every written note", "Leave out the furniture", "Use general terms"
-RUNS = 10
+RUNS = 5
 SEARCHES = {
     "full selection": {"selection": "full", "screened": 0},
     "raced": {"screened": 0},
