@@ -11,6 +11,7 @@ from rich.table import Table
 from ...metrics import paired
 from ...optimizers import Evaluation, Result, evaluate
 from ...optimizers.core.candidates import fingerprint
+from ...optimizers.core.evaluation import level
 from ...optimizers.core.events import Tested, emit
 from ...programs import Usage
 from ..display.scoring import cost, score_table
@@ -44,6 +45,7 @@ def optimize(job: Job, final: bool = True, **more: Any) -> Output:
     before = _tested(job, task.program, "start") if final or not changed else None
     after = _tested(job, compiled, "result") if changed or before is None else before
     evaluations = [before, after] if before and changed else [after]
+    level(*evaluations)
     for each in (optimizer, *evaluations):
         usage.merge(each.usage)
 
@@ -81,7 +83,7 @@ def verdict(result: Result, task: Task) -> str:
 
 
 def _tested(job: Job, program: Any, label: str) -> Evaluation:
-    task, options = job.task, job.settings.model_dump(include={"num_threads"})
+    task, options = job.task, job.settings.model_dump(include={"num_threads", "max_errors", "failure_score"})
     return evaluate(program, list(task.testset), task.metric, inference_seeds=task.passes, label=label, **options)
 
 
