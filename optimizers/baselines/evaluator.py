@@ -85,12 +85,12 @@ class Evaluator(BaseCallback):
 
     def on_evaluate_end(self, call_id: str, outputs: Any, exception: Any = None) -> None:
         if (program := self._evaluating.pop(call_id, None)) is not None and outputs is not None:
-            self._rate(program)
+            self.rate(program)
 
     def keep(self, program: dspy.Module) -> None:
         self.best = adopted(self.rollouts.program, program)
 
-    def _rate(self, program: dspy.Module) -> None:
+    def rate(self, program: dspy.Module) -> None:
         """Enter a program in the lineage, once it has played all the validation examples."""
         if fingerprint(program) in self.rated or not self._played.keys() >= {*self._keys(program, self.valset)}:
             return

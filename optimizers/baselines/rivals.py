@@ -149,6 +149,8 @@ def _simba(c: Contest) -> dspy.Module:
 def _copro(c: Contest) -> dspy.Module:
     each = c.budget // len(c.valset) // len(c.student.predictors())  # programs that a predictor can have played
     depth = 1 + (each >= 6) + (each >= 15)
+    c.evaluator.play(c.student, c.valset)  # COPRO would play the start last, too late to tell what a failure scores
+    c.evaluator.rate(c.student)
     optimizer = dspy.COPRO(c.lm, c.score, breadth=max(2, math.ceil(each / depth)), depth=depth)
     return optimizer.compile(c.student, trainset=c.valset, eval_kwargs={"num_threads": c.threads})
 

@@ -307,7 +307,7 @@ class Rollouts:
             predictors = dict(program.named_predictors())
             calls = [(predictors.get(each), inputs, dspy.Prediction(**out)) for each, inputs, out in rollout.trace]
             own = [call for call in calls if call[0] is predictors.get(name)]
-            asking = replace(scope.part("metric", name), usage=Usage(), stops=[])
+            asking = replace(scope.part("metric", name), usage=Usage(), stops=[], stop=threading.Event())
             with _failing(replace(rollout), asking), self.within(asking, adapter=self._adapter):
                 return self._scorer.advice(rollout.example, rollout.prediction, calls, name, own)
             return ""
@@ -315,7 +315,7 @@ class Rollouts:
         rollout.error = ""
         with _failing(rollout, scope, "In the metric, "), self.within(scope.part("metric"), adapter=self._adapter):
             rollout.score, rollout.feedback = self._scorer.score(rollout.example, rollout.prediction)
-            rollout.advice = advice
+            rollout.advice = advice if self._scorer.advises else rollout.advice
         if rollout.failed:
             rollout.score, rollout.feedback = self.failures.score, rollout.error
 

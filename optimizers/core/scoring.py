@@ -22,6 +22,7 @@ class Scorer:
         self._unset = [None] * (sum(p.default is p.empty for p in positional) - 2)
         self._by_place = len(positional) >= 5
         self._by_name = [p.name for p in parameters if p.name in ("trace", "pred_name", "pred_trace")]
+        self.advises = self._by_place or "pred_name" in self._by_name  # whether it can be asked about one predictor
 
     def score(self, example: dspy.Example, prediction: Any) -> tuple[float, str]:
         """With the feedback. `trace` is None, as under `dspy.Evaluate`: metrics take a trace to mean bootstrapping."""
@@ -39,9 +40,7 @@ class Scorer:
         asked = {"trace": trace, "pred_name": name, "pred_trace": calls}
         if self._by_place:
             return _feedback(self._ask(example, prediction, *asked.values()))
-        if "pred_name" in self._by_name:
-            return _feedback(self._ask(example, prediction, **{each: asked[each] for each in self._by_name}))
-        return ""
+        return _feedback(self._ask(example, prediction, **{each: asked[each] for each in self._by_name}))
 
     def _ask(self, *arguments: Any, **named: Any) -> Any:
         result = self._metric(*arguments, **named)

@@ -71,7 +71,7 @@ class LeanAdapter(dspy.Adapter):
         settings = {name: value for name, value in self.defaults.items() if given.get(name) is None} | lm_kwargs
         tools = any(field.annotation is dspy.ToolCalls for field in signature.output_fields.values())
         with using(form=None if tools else self.form(signature)):
-            yield dspy.XMLAdapter(use_native_function_calling=True) if tools else None, settings
+            yield dspy.XMLAdapter(use_native_function_calling=lm.supports_function_calling) if tools else None, settings
 
     def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
         """A demonstration that lacks an output goes with the instructions. As a turn, it would teach skipping that."""

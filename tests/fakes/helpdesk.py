@@ -2,8 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
 
 import dspy
+from dspy import lm15
+
+from .scripted import Scripted
 
 RULE = "Refunds go to billing."
 DESKS = ("billing", "support")
@@ -40,9 +44,26 @@ def reply(system, conversation, seed=None):
     names = re.findall(r"^\d+\. `(\w+)`", system.partition("Your output fields are:")[2], re.MULTILINE)
     if "tool_calls" in names:
         return calling("submit", desk=desk) if "customer since" in conversation else calling("look_up", name="Ada")
-    known = {"desk": desk, "gist": "refund" if "refund" in conversation else "crash", "advice": "{}"}
-    known["module_advice"] = json.dumps({"self": RULE})
+    known = {"desk": desk, "gist": "refund" if "refund" in conversation else "crash", "advice": tags(self="Again.")}
+    known["module_advice"] = tags(self=RULE)
     return tags(**{name: known.get(name, f"Name the desk. {RULE}" if "instruction" in name else "So.") for name in names})
+
+
+class Desk(Scripted):
+    """It reads tools' results too."""
+
+    def complete(self, request):
+        texts = (message.text or repr(message.parts) for message in request.messages)
+        return super().complete(replace(request, messages=(lm15.Message.user("\n".join(texts)),)))
+
+
+class AwaitedDesk(Desk):
+    async def complete(self, request):
+        return super().complete(request)
+
+
+def lm(script=reply):
+    return dspy.LM("scripted", "chat", engine=Desk(script), async_engine=AwaitedDesk(script), cache=False)
 
 
 def look_up(name: str) -> str:

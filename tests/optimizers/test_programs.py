@@ -46,7 +46,7 @@ def billing(inputs, prediction):
 
 PROGRAMS = {
     "chain": (lambda: dspy.ChainOfThought("ticket -> desk"), str),
-    "react": (lambda: dspy.ReAct("ticket -> desk", [look_up]), str),
+    "react": (lambda: dspy.ReAct("ticket -> desk", [look_up], max_iters=3), str),
     "best-of-n": (lambda: dspy.BestOfN(dspy.Predict("ticket -> desk"), 2, billing, 1), str),
     "refine": (lambda: dspy.Refine(dspy.Predict("ticket -> desk"), 2, billing, 1), str),
     "pipeline": (Pipeline, str),
@@ -58,7 +58,7 @@ PROGRAMS = {
 
 @pytest.fixture(autouse=True)
 def desk():
-    with dspy.context(lm=scripted_lm(helpdesk.reply, whole=True)):
+    with dspy.context(lm=helpdesk.lm()):
         yield
 
 
@@ -67,18 +67,18 @@ def evidence(program, metric=right, example=None, chars=4000):
     return write_episode(rollout, "E1", chars), rollout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PROGRAMS)
 def test_it_compiles_and_the_result_is_saved_and_awaited(kind):
     make, wrap = PROGRAMS[kind]
-    optimizer, data = RAPOA(right, proposer=helpdesk.proposer, cycles=1, max_episodes=70), tickets(40, wrap)
+    optimizer, data = RAPOA(right, proposer=helpdesk.proposer, cycles=1, max_episodes=60), tickets(40, wrap)
     result = optimizer.compile(make(), trainset=data)
     assert optimizer.result.improved and optimizer.usage.calls >= optimizer.played / 2
     result.save("result.json")
     (loaded := make()).load("result.json")
     assert evaluate(loaded, data[:2], right).scores == [1, 1]
     if hasattr(result, "aforward"):
-        with dspy.context(lm=dspy.utils.DummyLM([{"gist": "x", "plan": "x", "desk": "billing"}])):
-            assert kind == "react" or asyncio.run(result.acall(**data[0].inputs())).desk == "billing"
+        assert asyncio.run(result.acall(**data[0].inputs())).desk == "billing"
 
 
 def test_react_plays_inside_an_agent():
