@@ -10,7 +10,6 @@ from ...envs.errors import BadInput
 from ...envs.registry import constants
 from ...programs import LeanAdapter
 from ...programs.agents.starting import rules_for
-from ...programs.runtime.calls import managed
 from ...programs.runtime.failures import Refused
 from ...programs.runtime.terms import given_limit
 from ...prompts import load
@@ -36,7 +35,7 @@ class Role(dspy.Module):
         super().__init__()
         self.max_tokens, self.temperature, self._given = max_tokens, temperature, lm
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
-        self.predict.lm = managed(lm)
+        self.predict.lm = lm
         self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
         if (lm or dspy.settings.lm) is None:
             raise BadInput("No model is configured to propose edits. Call `dspy.configure(lm=connect(...))` first.")

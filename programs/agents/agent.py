@@ -17,7 +17,7 @@ from ..compression.context import Compression
 from ..compression.guidelines import COMPRESSORS
 from ..records import Ending, Step, Trajectory
 from ..runtime.adapter import LeanAdapter
-from ..runtime.calls import managed, own_scope
+from ..runtime.calls import own_scope
 from ..runtime.context import current, using
 from ..runtime.failures import Overflow, blaming, stop_for
 from ..runtime.instructions import prompts_of, with_prompts
@@ -68,7 +68,7 @@ class Agent(dspy.Module):
         scope = current().scope or own_scope(env, seed, self.dump_state())
         game = make(env)
         try:
-            with dspy.context(lm=managed(dspy.settings.lm)), using(scope=scope):
+            with using(scope=scope):
                 return outcome(self.for_env(env)._play(game, env, seed, scope))
         finally:
             with blaming(env, seed):

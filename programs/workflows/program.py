@@ -12,7 +12,7 @@ from dspy.utils.exceptions import ContextWindowExceededError
 from ...envs.errors import BadInput
 from ...envs.extras import require
 from ...prompts import load
-from ..runtime.calls import managed, own_scope
+from ..runtime.calls import own_scope
 from ..runtime.context import current, using
 from ..runtime.digest import digest
 from ..runtime.stored import check_format, loading
@@ -62,10 +62,7 @@ class Workflow(dspy.Module):
         chosen, spent = configuration or self.choose(question), []
         attempt = Attempt(self, self.tools, chosen, question, attachment, responses=spent)
         scope = current().scope or own_scope(question, self.identity)
-        with (
-            dspy.context(lm=managed(dspy.settings.lm)),
-            using(scope=scope, tap=lambda _, reply: spent.append(reply)),
-        ):
+        with using(scope=scope, tap=lambda _, reply: spent.append(reply)):
             try:
                 reply = answer(attempt)
             except ContextWindowExceededError:
