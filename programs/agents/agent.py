@@ -1,5 +1,6 @@
 """The one episode loop, which every agent shares."""
 
+import asyncio
 import functools
 import math
 from collections.abc import Sequence
@@ -73,6 +74,9 @@ class Agent(dspy.Module):
         finally:
             with blaming(env, seed):
                 game.close()
+
+    async def aforward(self, env: str, seed: int) -> dspy.Prediction:
+        return await asyncio.to_thread(self.forward, env, seed)
 
     def _play(self, game: TextEnv, env: str, seed: int, scope: Scope) -> Trajectory:
         steps: list[Step] = []

@@ -68,14 +68,15 @@ def test_unfit_proposals_are_refused_unplayed(toy):
     assert [candidate.verdict for candidate in lineage] == ["refused"] * 3 and len(played) == 18
 
 
-@pytest.mark.parametrize("budget", [1, 35, 36, 75, 76, 200])
-def test_the_budget_is_a_hard_cap(toy, budget):
-    assert len(toy(additive, ([f"good {n}"] for n in range(99)), protocol="paper", max_episodes=budget)[1]) <= budget
+@pytest.mark.parametrize(("budget", "spent"), [(35, 0), (36, 36), (75, 72), (76, 76), (200, 188)])
+def test_a_stage_is_played_whole_or_not_at_all_within_the_budget(toy, budget, spent):
+    edits = ([f"good {n}"] for n in range(99))
+    assert len(toy(additive, edits, protocol="paper", max_episodes=budget)[1]) == spent
 
 
-def test_a_crash_is_never_a_rejection(toy):
-    with pytest.raises(ZeroDivisionError):
-        toy(lambda lines, seed: 1 / (not lines), [["edit"]], protocol="paper", cycles=1)
+def test_a_candidate_that_makes_the_program_raise_fails_its_examples(toy, caplog):
+    kept, _, (candidate,) = toy(lambda lines, seed: 1 / (not lines), [["edit"]], protocol="paper", cycles=1)
+    assert (kept, candidate.verdict) == ([], "rejected") and "ZeroDivisionError" in caplog.text
 
 
 def test_skips_draw_three_more_samples(model):
@@ -118,7 +119,7 @@ def test_each_role_has_its_model_and_ranked_diagnoses_are_tried_in_turn(model):
 def test_an_ordinary_program_is_compiled_from_its_trace(model, settings):
     def script(system, question, seed):
         if "KIND:" in system or "MISTAKE:" in system:
-            assert '"question": "q' in question
+            assert "question: q" in question
         if "REPLACES:" in system:
             return "RULE: Say yes.\nREPLACES: none"
         if "NEW PROMPT:" in system:

@@ -1,5 +1,7 @@
 """What the episode loop records, and that it plays to the end."""
 
+import asyncio
+
 import dspy
 import pytest
 from rapoa.envs import TextEnv, episodes, registry
@@ -52,6 +54,11 @@ def test_a_step_holds_the_facts_and_whatever_has_changed(model):
     assert (first.facts, first.mission, first.offered) == ({"pose": "stop"}, "", ())
     assert (second.facts, second.mission, second.offered) == ({"carrying": "a", "hour": "9"}, "Go home.", ("leave",))
     assert "Carrying: nothing" in requests[1][1] and "Carrying: a\n" in requests[3][1]
+
+
+def test_an_agent_plays_under_acall(model):
+    model(lambda *_: "PLAN: Go on.\nACTION: wait")
+    assert asyncio.run(SPA().acall(env="here:Stop", seed=0)).reward == 1
 
 
 def test_a_step_that_an_earlier_release_stored_keeps_its_facts():
