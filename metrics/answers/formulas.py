@@ -30,7 +30,7 @@ def is_formula(text: str, bare: bool = False) -> bool:
     if len(text) > LONGEST or re.search(r"[^\W\d]{3}", rest):
         return False
     # Dates, scores and names such as B-52, C++ or N/A are text.
-    named = re.fullmatch(r"[\d\s./-]+|[A-Z\d\s./+-]*[A-Z][A-Z\d\s./+-]*|.*[+-]", text)
+    named = re.fullmatch(r"[\d\s./-]+|[A-Z\d\s./+-]*[A-Z][A-Z\d\s./+-]*|.*[+-]|\d+0s", text)
     signs = rf"[-+*/^=<>\\{''.join(SYMBOLS)[:-2]}]|\b(?:{NAMES})\b|\d(?:[a-z]|pi)\b|\d\s*,\s*-?\d"
     return bare or bool(not named and re.search(signs, text))
 

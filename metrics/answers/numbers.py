@@ -20,9 +20,9 @@ TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 WORDS = {word: n for n, word in enumerate(f"{UNITS} seventeen eighteen nineteen".split())}
 WORDS |= {word: 10 * n for n, word in enumerate(TENS.split(), 2)}
 WORD = rf"(?:{'|'.join(WORDS)})\b"
-SPELLED = re.compile(rf"\b{WORD}(?:[- ]{WORD}| (?:hundred|thousand|million|billion)\b(?:(?: and|,) {WORD})?)*")
+SPELLED = re.compile(rf"\b{WORD}(?:[- ]{WORD}| (?:hundred|thousand|million|billion|dozen)\b(?:(?: and|,) {WORD})?)*")
 # What comes just before a number tells its part in the sentence.
-DOUBTED = re.compile(r"(?:\b(?:not|never|(?:more|less|fewer|greater) than|between|at (?:least|most))|n't|[<>≤≥≠])\W*$")
+DOUBTED = re.compile(r"(?:\b(?:not|never|(?:more|less|fewer|greater) than|between|at (?:least|most))|n't|[<>≤≥≠±])\W*$")
 INCIDENTAL = re.compile(
     r"(?:\b(?:after|before|in|for|over|per|on|within|during|from|by|with|at|each|every|all|the|those|these|day|week|step"
     r"|out of|among)\s)$"
@@ -30,14 +30,22 @@ INCIDENTAL = re.compile(
 STATED = re.compile(r"\b(?:is|are|was|were|be|has|have|had|gets?|equals?|mak\w+|leav\w+|total(?: of)?):?\s+$")
 ASIDE = re.compile(r"\([^()]*(?:=|[a-z]{2}|\d\s?[-+*/x\u00d7]\s?\d)[^()]*\)|(?:\b(?:because|since)\b|, (?:not|as)\b).*")
 FORMULA = re.compile(
-    r"[\^\u221a\u03c0]|\\(?:sqrt|pi|frac)|\d[xyi]\b|\b(?:sqrt|pi|log|ln|sin|cos)\b|\b[a-z] ?[-+*/] ?\d"
+    r"[\^\u221a\u03c0]|\\(?:sqrt|pi|frac)|\d[xyi]\b|\b(?:sqrt|pi)\b|\b(?:log|ln|sin|cos) ?[(\d_]|\b[a-z] ?[-+*/] ?\d"
 )
+TIDYING = {
+    r"\b([kcm]?m|ft|in|units?)\^\{?[23]\}?": r"\1",  # a unit's exponent
+    r"\b(?:usd|eur|gbp|rs\.?)(?=\d)|^<(?=[^<>]*>\W*$)": "",
+    r"(?<![\d,])(\d+),(\d\d?)(?![\d,])": r"\1.\2",  # a decimal comma
+    r"\ba (?=dozen|hundred|thousand|[mb]illion)": "one ",
+    r"\b(?:one[- ]|a )half\b": "half",
+    r"(\d (\w{3})\w*),? or [\d.]+ (?!\2)(?:second|minute|hour|day|week|month|year|cent|dollar)s?\b": r"\1",
+}
 LINK = re.compile(r"\s*(?:[-+*/x,:\u00d7\u00f7]|\\times|\\cdot|to|and)?\s*|.*\bor\b.*")
 
 
 def as_number(text: str) -> Fraction | None:
     """If the text is one number and nothing else."""
-    found = NUMBER.fullmatch(_linear(plain(text)).strip(" $€£").rstrip(".")) if len(text) < 4000 else None
+    found = NUMBER.fullmatch(_linear(plain(text)).strip(" $€£°").rstrip(".")) if len(text) < 4000 else None
     return found and _value(found)
 
 
@@ -51,7 +59,9 @@ def stated_numbers(text: str, marked: bool, percent: bool) -> list[Fraction]:
 
     There is none in a hedge, a range, a formula or an unfinished sum. A sum stands for what follows its `=`.
     """
-    text = re.sub(r"\b((?:[kcm]?m|ft|in|units?))\^\{?[23]\}?", r"\1", _linear(text))
+    text = _linear(text)
+    for pattern, replacement in TIDYING.items():
+        text = re.sub(pattern, replacement, text)
     if re.search(r"\d", bare := ASIDE.sub(lambda found: found[0] * bool(re.search(r"\bor\b", found[0])), text)):
         text = bare
     if len(sides := re.split(r"(?<![<>!])=|\u2248|\\approx", text)) > 1:
@@ -59,7 +69,8 @@ def stated_numbers(text: str, marked: bool, percent: bool) -> list[Fraction]:
             return []
         text, marked = sides[-1], True
     if not re.search(r"\d", text):
-        text = SPELLED.sub(lambda found: str(_spelled(found[0])), re.sub(r"\b(?:one[- ]|a )?half\b", "1/2", text))
+        text = SPELLED.sub(lambda found: str(_spelled(found[0])), text)
+        text = re.sub(r"(?:and )?\bhalf\b", "1/2", text)
     if FORMULA.search(NUMBER.sub("0", text)) or not (numbers := list(NUMBER.finditer(text))):
         return []
     chosen = _chosen(text, numbers, marked)

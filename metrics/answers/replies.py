@@ -26,6 +26,7 @@ def final_answer(reply: str) -> tuple[str, bool]:
     boxed = _boxed(after)
     if not (before or boxed):
         *before, after = WEAK_MARKER.split(after)
+    after = re.sub(r"\n[ \t]*[-+\u2022] +", "\n", after)  # a list's bullet is no minus sign
     lines = [line for each in after.splitlines() if (line := _bare(each)) and not (before and line.endswith(":"))]
     if before and lines and r"\boxed" not in lines[0]:
         return lines[0], True

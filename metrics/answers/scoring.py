@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .formulas import compare, is_formula
-from .numbers import as_number, close, stated_numbers
+from .numbers import SPELLED, as_number, close, stated_numbers
 from .replies import LEAD, final_answer, plain
 from .texts import PUBLISHED, option_of, same_text
 
@@ -30,11 +30,19 @@ def is_right(reply: str, gold: str, kind: str | None = None, options: Sequence[s
             chosen = option_of(final_answer(reply.strip().partition("\n")[0])[0], options)
         return chosen is not None and chosen == option_of(gold, options, text_first=True)
     if kind != "text" and as_number(gold) is not None:
+        if not (
+            marked or re.search(r"\d", text) or SPELLED.search(text.lower())
+        ):  # a closing remark may follow the answer
+            text = final_answer("\n".join(line for line in reply.splitlines() if re.search(r"\d", line)))[0]
         return _same_number(text, marked, gold, kind, question)
     if kind is None and is_formula(gold := plain(gold)):
         return _same_formula(text, gold)
     # A yes or a no is often followed by its reason.
-    bare = re.split(r"[,.;:!] (?!(?i:or|no|yes)\b)", text)[0] if gold.lower() in ("yes", "no") else LEAD.sub("", text)
+    bare = (
+        re.split(r"(?:[,.;:!]| [-\u2014]) (?!(?i:or|no|yes)\b)", text)[0]
+        if gold.lower() in ("yes", "no")
+        else LEAD.sub("", text)
+    )
     return any(PUBLISHED.get(kind or "", same_text)(each, plain(gold)) for each in (bare, text))
 
 

@@ -21,17 +21,25 @@ FORMS = {
         r"9 * 2 = 18 | Eighteen. | 18 (9 * 2 = 18) | 18% | $\boxed{18}$ | \$18 | x = 18 | 18 m² | 18km | 18°C | ≈ 18"
         " | After 3 days he has 18 | He has 18 after 3 days. | 18 eggs in 3 days | The 3 boys picked 18 apples"
         r" | 3 days later he has 18 | 18, because 3 are left | 18 (9 eggs at $2) | 36/2 | **18** | \(18\) | 18th"
-        r" | \boxed{18 \text{ dollars}} | She makes $18 selling 9 eggs | 18.0 | 18! That is all",
+        r" | \boxed{18 \text{ dollars}} | She makes $18 selling 9 eggs | 18.0 | <18> | USD18 | 18 log cabins"
+        " | 18 minutes, or 0.3 hours | 18! That is all",
         "18 * 2 | 9 * 2 | 18-20 | 18 to 20 | not 18 | more than 18 | > 18 | 18 million | 18k | 18x | x + 18"
-        " | After 18 days he has 3 | x = 17 or x = 18 | 18 (or 20) | 18:30 | 1/18 | 180 | I do not know",
+        " | After 18 days he has 3 | x = 17 or x = 18 | 18 (or 20) | 18:30 | 1/18 | 180 | ±18"
+        " | 18 hours or 20 hours | I do not know",
     ),
     ("-0.75", None): (r"−0.75 | -3/4 | $-\frac{3}{4}$ | -.75 | negative 0.75 | -75%", "0.75 | -0.76 | 3 - 0.75"),
-    ("2.5", None): (r"2 1/2 | 2½ | 25e-1 | 2\frac{1}{2} | \boxed{\dfrac{5}{2}} | 2.50 | 5/2 or 2.5", "2 | 25"),
+    ("2.5", None): (
+        r"2 1/2 | 2½ | 25e-1 | 2\frac{1}{2} | \boxed{\dfrac{5}{2}} | 2.50 | 2,5 | two and a half | 5/2 or 2.5",
+        "2 | 25",
+    ),
     ("0.0001", None): (r"1e-4 | 0.00010 | 1 \times 10^{-4} | 1/10000", "0.0004 | 0 | 0.00011"),
     ("1/3", None): (r"0.333 | 0.3333 | \frac{2}{6}", "0.3 | 3"),
     ("50%", None): ("50 | 50 percent | 0.5 | one half", "5% | 0.5%"),
     ("2,500,000", None): ("2.5 million | 25,00,000 | 2500k", "2.5 | 2500001"),
     ("12157665459056928801", None): ("12,157,665,459,056,928,801", "12157665459056928768"),
+    ("1000", None): ("a thousand", "a hundred"),
+    ("90°", None): (r"90 | 90 degrees | 90^\circ", "9"),
+    ("1990s", None): ("the 1990s", "1990"),
     ("70", "integer"): ("070", "70.0005"),
     ("no", None): ("No. | no | No, they are not.", "I do not know | yes | no, or yes | not sure"),
     ("The Beatles", None): ('beatles | The answer is the Beatles. | "The Beatles"', "The Beatles or Queen | Beat"),
@@ -114,6 +122,8 @@ def test_a_reply_is_never_run_and_cannot_hang_the_scorer(monkeypatch):
         ("Final Answer: 3\nNo, wait.\nFinal answer is 18", True),
         ("Final Answer: \\boxed{18} or \\boxed{20}", False),
         ("18\nFinal Answer:", False),
+        ("**Final Answer:**\n- 18", True),
+        ("It is 18.\n\nAsk if you need more!", True),
         ("", False),
     ],
 )
