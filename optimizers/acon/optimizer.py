@@ -10,6 +10,7 @@ import dspy
 from ...envs.errors import BadInput
 from ...programs.compression.guidelines import check
 from ...programs.runtime.digest import digest
+from ...programs.runtime.failures import catchable
 from ...programs.runtime.instructions import prompts_of, with_prompts
 from ..core.base import Optimizer, run_key
 from ..core.caps import MOST
@@ -45,6 +46,7 @@ class ACON(Optimizer[AconSettings]):
         self.lms = {"analyzer": analyzer_lm or reflection_lm, "mutator": mutator_lm or reflection_lm or analyzer_lm}
         self.recorded = recorded
 
+    @catchable()
     def compile(  # pyright: ignore[reportIncompatibleMethodOverride]
         self, student: Any, *, trainset: list[dspy.Example], valset: list[dspy.Example] | None = None
     ) -> Any:

@@ -3,13 +3,14 @@ import re
 
 import dspy
 import pytest
+from dspy import lm15
 from rapoa.envs import episodes
 from rapoa.envs.games.vault import LEVERS
 from rapoa.metrics import episode_return
 from rapoa.optimizers import ACON, RAPOA, evaluate
 from rapoa.optimizers.acon.hindsight import Attempt, cases_of, excerpt, habits_of
 from rapoa.optimizers.core.selection import select
-from rapoa.programs import Chat, RobustCoT, Step, compressed, load_agent
+from rapoa.programs import Chat, Outage, RobustCoT, Step, compressed, load_agent
 from rapoa.programs.compression.guidelines import Compressed
 from rapoa.programs.runtime.instructions import prompts_of
 
@@ -179,3 +180,14 @@ def test_a_race_mostly_finds_what_playing_everything_finds_with_half_the_episode
         map(sum, zip(*found, strict=True)) for found in outcomes.values()
     )
     assert raced_cost < full_cost / 2 and raced_rate > 0.95 * full_rate
+
+
+def test_an_outage_while_screening_is_no_score_and_can_be_caught():
+    def script(system, conversation, seed):
+        if "What now?" in conversation:
+            raise lm15.ServerError("down")
+        return steady(system, conversation, seed)
+
+    with using(script), pytest.raises(Outage) as caught:
+        ACON(episode_return, tasks=4, candidates=1).compile(naive(), trainset=TRAIN)
+    assert isinstance(caught.value, Exception)
