@@ -197,7 +197,3 @@ def own_scope(*name: Any) -> Scope:
 def is_deterministic(lm: Any) -> bool:
     """Whether asking again at temperature 0 tells nothing new. Servers vary under load, so they never qualify."""
     return getattr(getattr(lm, "engine", None), "deterministic", False)
-
-
-def managed(lm: Any) -> Any:  # until its importers have switched
-    return lm

@@ -46,7 +46,8 @@ def reply(system, conversation, seed=None):
         return calling("submit", desk=desk) if "customer since" in conversation else calling("look_up", name="Ada")
     known = {"desk": desk, "gist": "refund" if "refund" in conversation else "crash", "advice": tags(self="Again.")}
     known["module_advice"] = tags(self=RULE)
-    return tags(**{name: known.get(name, f"Name the desk. {RULE}" if "instruction" in name else "So.") for name in names})
+    known |= {name: f"Name the desk. {RULE}" for name in names if "instruction" in name}
+    return tags(**{name: known.get(name, "So.") for name in names})
 
 
 class Desk(Scripted):

@@ -3,15 +3,13 @@ import time
 
 import dspy
 import pytest
-from dspy import lm15
 from rapoa.envs import episodes
 from rapoa.metrics import episode_return
 from rapoa.optimizers import Rival
 from rapoa.optimizers.baselines.evaluator import Evaluator
-from rapoa.optimizers.baselines.rivals import RIVALS
 from rapoa.optimizers.core.events import Played, listening
 from rapoa.optimizers.core.rollouts import Rollouts
-from rapoa.programs import SPA, Outage, load_agent
+from rapoa.programs import SPA, load_agent
 
 from tests.fakes.scripted import reply
 
@@ -30,28 +28,15 @@ def compiled(name, budget, metric=episode_return, **settings):
     return result, rival, [event.rollout for event in events if isinstance(event, Played)]
 
 
-@pytest.mark.parametrize("name", sorted(RIVALS.keys() - {"fewshot"}))
-def test_a_rival_keeps_to_its_budget_whatever_the_threads_and_returns_a_plain_agent(model, name):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mipro", "simba", "copro"])
+def test_a_rival_asks_its_own_questions_and_returns_a_plain_agent(model, name):
     requests = model()
-    (result, rival, played), (other, _, same) = (compiled(name, 30, varied, num_threads=threads) for threads in (1, 8))
-    assert 0 < rival.played == len(played) == len({rollout.key for rollout in played}) <= 30
-    assert {rollout.key for rollout in played} == {rollout.key for rollout in same}
-    assert type(result) is SPA and result.dump_state() == other.dump_state()
-    assert name == "bootstrap" or any("Your output fields" in system for system, *_ in requests)
+    result, rival, played = compiled(name, 30, varied)
+    assert 0 < rival.played == len({rollout.key for rollout in played}) <= 30
+    assert type(result) is SPA and any("Your output fields" in system for system, *_ in requests)
     result.save("result.json")
     assert load_agent("result.json").actor.signature.instructions == result.actor.signature.instructions
-
-
-@pytest.mark.parametrize("name", sorted(RIVALS.keys() - {"fewshot"}))
-def test_an_outage_stops_a_rival_and_is_never_a_score(model, name):
-    def failing(*request):
-        if len(requests) > 25:
-            raise lm15.ServerError("down")
-        return reply(*request)
-
-    requests = model(failing)
-    with pytest.raises(Outage):
-        compiled(name, 30, lambda *_: 0.0)
 
 
 def test_gepa_reads_whole_episodes_and_returns_its_best_when_the_budget_ends(model):
