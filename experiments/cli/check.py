@@ -4,31 +4,35 @@ import secrets
 import time
 from typing import Any
 
+import dspy
 from dspy.clients.requests import build_request
 from dspy.utils.exceptions import ContextWindowExceededError
 
 from ...envs import check_env, make
 from ...external.tracking.store import database_file, open_experiment, tracking_uri
 from ...optimizers.core.asking import question_settings
+from ...optimizers.core.evaluation import evaluate
 from ...programs import Agent, SetupError, Step
 from ...programs.runtime.failures import Refused
 from ...programs.runtime.instructions import prompts_of
 from ...prompts import load
 from ..config.sources import load_layers
-from ..display.terminal import Result, errors, plain, table
+from ..display.terminal import Output, errors, plain, table
 from ..jobs.job import Job, single
 from ..tasks.task import CHARS_PER_TOKEN
 
+EXAMPLES = 3
 LEAST_CHARS = 1000  # of a question, besides the prompts that it is about
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     job = single(load_layers(flags))
     findings = {"environment": env} | check_env(env) if (env := job.task.env) else {"data set": job.task.name}
     findings |= {"tracking": _store()}
     job.connect()
     errors.print(plain("Asking each role's model..."))
-    findings |= _agent(job) if isinstance(job.task.program, Agent) else {}
+    findings |= {name: job.lms[name].model for name, _ in job.task.program.named_predictors()}
+    findings |= _step(job) if isinstance(job.task.program, Agent) else _examples(job)
     least = len(load("optimizer/analyzer")) if getattr(job.method.settings, "protocol", None) == "paper" else 0
     least += LEAST_CHARS + sum(map(len, prompts_of(job.task.program).values()))
     chars = job.method.question_chars(job.task)
@@ -36,7 +40,7 @@ def run(flags: dict[str, Any]) -> Result:
         tokens = getattr(job.method.settings, f"{role}_tokens", 1024)
         findings[role] = _question(job.lms[role], tokens, chars, least)
     rows: list[list[object]] = [[name, text] for name, text in findings.items()]
-    return Result(
+    return Output(
         {"ok": True, "checks": findings}, [table(["check", "finding"], rows, (0, 1)), plain("Ready.", "bold")]
     )
 
@@ -52,19 +56,37 @@ def _store() -> str:
     return str(database_file(uri) or "the store that MLFLOW_TRACKING_URI names")
 
 
-def _agent(job: Job) -> dict[str, str]:
+def _step(job: Job) -> dict[str, str]:
     """One real step, which asks each of the agent's models with its own prompt."""
     with make(job.task.name) as game:
         observation, _ = game.reset(seed=job.task.testset[0].seed)
         began = time.monotonic()
-        step = job.task.program.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
-    models = {name: job.lms[name].model for name, _ in job.task.program.named_predictors()}
+        try:
+            step = job.task.program.act(game, observation["mission"], Step(scene=observation["text"], action=""), ())
+        except (ContextWindowExceededError, Refused) as error:
+            raise SetupError(f"The agent's first prompt was refused, so no episode could be played. {error}") from None
     if step.parse_failed:
-        raise SetupError(
-            f"{' and '.join(sorted(set(models.values())))} gave no usable reply to the agent's prompts. A reasoning "
-            "model may need `--set 'sampling={max_tokens: 4096}'`; a very small one may not follow the format."
-        )
-    return models | {"first step": f"{step.action}, in {time.monotonic() - began:.1f} s"}
+        raise _unusable(job)
+    return {"first step": f"{step.action}, in {time.monotonic() - began:.1f} s"}
+
+
+def _examples(job: Job) -> dict[str, str]:
+    """The program and the metric, on a few examples: a run outlives one that fails."""
+    task, began = job.task, time.monotonic()
+    with dspy.context(lm=dspy.settings.lm or next(iter(job.lms.values()), None)):  # as in a run, for a metric's judge
+        examples = (task.trainset or task.testset)[:EXAMPLES]
+        rollouts = evaluate(task.program, examples, task.metric, failure_score=0).rollouts
+    if not (scored := sum(not rollout.failed for rollout in rollouts)):
+        raise _unusable(job)
+    return {"first examples": f"{scored} of {len(rollouts)} scored, in {time.monotonic() - began:.1f} s"}
+
+
+def _unusable(job: Job) -> SetupError:
+    models = sorted({job.lms[name].model for name, _ in job.task.program.named_predictors()})
+    return SetupError(
+        f"{' and '.join(models)} gave no usable reply to the program's prompts. A reasoning model may need "
+        "`--set 'sampling={max_tokens: 4096}'`; a very small one may not follow the format."
+    )
 
 
 def _question(lm: Any, max_tokens: int, chars: int, least: int) -> str:

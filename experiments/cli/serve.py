@@ -18,18 +18,18 @@ from ...external.lm.chat_server import HOST, application
 from ...external.lm.embedded import DEFAULT_MODEL
 from ...programs import Outage
 from ..config.sources import load_dotenv
-from ..display.terminal import Result, errors, plain
+from ..display.terminal import Output, errors, plain
 from .ui import require_free
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     load_dotenv()
     port, key = flags["port"], os.environ.get("RAPOA_API_KEY")
     require_free(port)
     signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal must not leave the server behind
     with suppress(KeyboardInterrupt):
         (_embedded if flags["embedded"] else _vllm)(flags, port, key)
-    return Result({}, [plain("Stopped.")])
+    return Output({}, [plain("Stopped.")])
 
 
 def _embedded(flags: dict[str, Any], port: int, key: str | None) -> None:
