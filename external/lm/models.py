@@ -21,7 +21,8 @@ from ...envs.errors import BadInput
 from ...programs import Outage, SetupError
 from ...programs.runtime.calls import Managed
 from ...programs.runtime.context import current
-from ...programs.runtime.refusals import CROWDED, brief, is_passing, whole
+from ...programs.runtime.failures import catchable
+from ...programs.runtime.refusals import CROWDED, brief, in_full, is_passing, whole
 from ...programs.runtime.secrets import redacted, secrets_in
 from ...programs.runtime.terms import LIMITS
 from .adapters import Adapted, is_adapter
@@ -67,7 +68,8 @@ class Model(Managed, dspy.LM):
             # Requests that overfilled a shared cache together would do so again together.
             with _one_at_a_time if faults and CROWDED.search(faults[-1][1].message) else nullcontext():
                 try:
-                    reply = super(Model, self)._send(prompt, dict(options))
+                    with in_full():
+                        reply = super(Model, self)._send(prompt, dict(options))
                     return whole(reply) if isinstance(reply, lm15.Response) else reply
                 except dspy.LMError as error:
                     faults.append((time.monotonic(), error))
@@ -103,6 +105,7 @@ def _pause(seconds: float) -> None:
         allowance.check()
 
 
+@catchable()
 def connect(
     model: str | None = None,
     api_base: str | Sequence[str] | Path | None = None,

@@ -1,6 +1,7 @@
 """How the analyzer and the mutator are asked: each with its own model, and again with less if that overflows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dspy
@@ -10,11 +11,12 @@ from ...envs.errors import BadInput
 from ...envs.registry import constants
 from ...programs import LeanAdapter
 from ...programs.agents.starting import rules_for
-from ...programs.runtime.failures import Refused
+from ...programs.runtime.failures import Refused, SetupError
 from ...programs.runtime.terms import given_limit
 from ...prompts import load
 from .events import Noted, emit
 from .settings import Asking
+from .transcripts import illustrated
 
 TEMPERATURE = 0.7
 SMALLEST_SHARE = 1 / 128
@@ -33,7 +35,7 @@ class Role(dspy.Module):
         temperature: float = TEMPERATURE,
     ) -> None:
         super().__init__()
-        self.max_tokens, self.temperature, self._given = max_tokens, temperature, lm
+        self.max_tokens, self.temperature = max_tokens, temperature
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
         self.predict.lm = lm
         self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
@@ -50,11 +52,9 @@ class Role(dspy.Module):
         share, asked = 1.0, None
         while share >= SMALLEST_SHARE:
             if (question := inputs(share)) != asked:
-                # Some servers count the reply's limit against the context without saying so.
-                limit = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
                 try:
                     with dspy.context(adapter=LeanAdapter(choices)):
-                        reply = self.predict(**question, config=question_settings(self._given, limit, self.temperature))
+                        reply = self._ask(question, share)
                 except ContextWindowExceededError:
                     asked = question
                 except Refused as refusal:
@@ -65,6 +65,15 @@ class Role(dspy.Module):
                     return reply
             share /= 2
         return self._unanswered("does not fit the context however it is cut. Give its model a larger context.")
+
+    def _ask(self, question: Mapping[str, Any], share: float) -> dspy.Prediction:
+        # Some servers count the reply's limit against the context without saying so.
+        limit = max(min(self.max_tokens, 1024), int(self.max_tokens * share))
+        config = question_settings(self.predict.lm, limit, self.temperature)
+        if (shown := illustrated(question)) != question:
+            with suppress(SetupError):  # perhaps the model cannot see; any other cause will show again
+                return self.predict(**shown, config=config)
+        return self.predict(**question, config=config)
 
     def _unanswered(self, why: str) -> dspy.Prediction:
         emit(Noted(f"The {self.role}'s question {why}"))

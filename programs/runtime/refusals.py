@@ -1,13 +1,15 @@
 """What a server means by a refusal. Few give a code, so this reads their words, whichever client passed them on."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dspy
 from dspy.lm15 import Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMServerError, is_retryable_lm_error
 
-from .secrets import redacted
+from .failures import printable
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -35,6 +37,20 @@ REPLY_LIMIT = _any(r"max_?(completion_?|new_?|output_?)?tokens|maximum tokens yo
 WINDOW = _any(r"(?:context (?:length|window|size)(?: is| of)?(?: only)? \(?|must be <= |\+ \d+ > |max_model_len=)(\d+)")
 PROMPT = _any(r"(\d+) (?:in the messages|in your prompt|input tokens|of text input|tokens from the input|`inputs`|\+)")
 FAILED = ("error", "network_error", "insufficient_system_resource")  # as finish reasons
+
+
+@contextmanager
+def in_full() -> Iterator[None]:
+    """Puts back the server's words, which LiteLLM drops if they came as a plain text, as LM Studio's do."""
+    try:
+        yield
+    except dspy.LMError as error:
+        cause: Any = error
+        while cause and not hasattr(cause, "response"):
+            cause = cause.__cause__
+        if cause and re.search(r"Error code: \d+$", error.message):
+            error.message += f" {getattr(cause.response, 'text', '')[:700]}"
+        raise
 
 
 def is_filtered(error: dspy.LMError) -> bool:
@@ -100,8 +116,7 @@ def whole(response: Response) -> Response:
 
 def brief(error: dspy.LMError, lm: Any) -> str:
     """In one line that is safe to log: it may quote a key, or the model."""
-    message = redacted(str(error.message), lm.kwargs).partition("\n\n")[0]
-    return "".join(each if each.isprintable() else " " for each in message)
+    return printable(str(error.message).partition("\n\n")[0], lm.kwargs)
 
 
 def _words(error: dspy.LMError) -> str:

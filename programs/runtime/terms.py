@@ -18,7 +18,7 @@ from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMInvalidRequestError
 
 from .failures import Refused
-from .refusals import brief, is_filtered, is_overflow, refuses, reply_ceiling, room_left, whole
+from .refusals import brief, in_full, is_filtered, is_overflow, refuses, reply_ceiling, room_left, whole
 
 log = logging.getLogger("rapoa")
 
@@ -48,7 +48,8 @@ def negotiated(lm: Any, request: Request, send: Callable[[Request], Response]) -
     while True:
         sent = _fitted(lm, request, terms, room)
         try:
-            response = whole(send(sent))
+            with in_full():
+                response = whole(send(sent))
             break
         except dspy.LMError as error:
             limit = sent.config.max_tokens

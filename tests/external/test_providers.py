@@ -45,6 +45,10 @@ CROWDED_OUT = [  # the window is 8,192 tokens, and the prompt has 900
 TOO_LONG = [
     refusal(400, "This model's maximum context length is 4096 tokens. However, you requested 41768 tokens "
                  "(9000 in the messages, 32768 in the completion)."),
+    refusal(400, "Input length (9000) exceeds model's maximum context length (4096)."),
+    refusal(400, "max_tokens must be at least 1, got -12."),
+    Answer(200, {"error": "Trying to keep the first 9000 tokens when context overflows."}),
+    Answer(400, {"error": "The number of tokens to keep is greater than the context length."}),
     refusal(400, "prompt is too long: 210000 tokens > 200000 maximum"),
     refusal(400, "The input token count (9000) exceeds the maximum number of tokens allowed (4096)."),
     Answer(400, {"error": "Cannot truncate prompt with n_keep (15028) >= n_ctx (7424)"}),
@@ -204,11 +208,19 @@ def test_a_limit_that_the_context_cannot_hold_is_lowered_and_the_evidence_stays_
     assert [limit_of(body) for body in server.bodies] == [32768, 7292]
 
 
-@pytest.mark.parametrize(("overflow", "model"), [*((each, None) for each in TOO_LONG), (TOO_LONG[3], "lm_studio")])
+@pytest.mark.parametrize(
+    ("overflow", "model"), [*((each, None) for each in TOO_LONG), *((TOO_LONG[n], "lm_studio") for n in (3, 4, 9))]
+)
 def test_a_long_prompt_is_halved_and_never_resent(serve, hosted, overflow, model):
     server = serve(lambda body: overflow if len(str(body)) > 3000 else completion("Go."))
     advice, notes = ask(hosted("lm_studio/model", server) if model else connect(api_base=server.url))
     assert advice == "Go." and "cut to 50%" in notes[0] and len(server.bodies) == 2
+
+
+def test_a_model_that_cannot_see_is_asked_without_the_images(serve, monkeypatch):
+    monkeypatch.setattr("rapoa.optimizers.core.asking.illustrated", lambda _: {"evidence": "a picture"})
+    server = serve(lambda body: refusal(400, "No images, please.") if "picture" in str(body) else completion("Go."))
+    assert ask(connect(api_base=server.url)) == ("Go.", []) and len(server.bodies) == 2
 
 
 def test_a_question_that_never_fits_gets_an_empty_reply(serve):

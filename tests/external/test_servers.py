@@ -10,7 +10,7 @@ from rapoa.external import connect, track
 from rapoa.external.lm.chat_server import Answer, completion, refusal
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA, evaluate
-from rapoa.optimizers.core.events import Noted, listening
+from rapoa.optimizers.core.failing import TooManyErrors
 from rapoa.programs import SPA, Outage, SetupError
 
 from tests.fakes.scripted import scripted_answer
@@ -36,14 +36,6 @@ FATAL = {
     "No credits": Answer(200, {"error": {"code": 402, "message": "No credits"}}),
     "quota": refusal(429, "Out of quota", "insufficient_quota"),
 }
-OVERFLOWS = [
-    refusal(400, "This model's maximum context length is 4096 tokens."),
-    refusal(400, "Input length (9000) exceeds model's maximum context length (4096)."),
-    refusal(400, "max_tokens must be at least 1, got -12."),
-    Answer(400, {"error": {"type": "exceed_context_size_error", "n_prompt_tokens": 9000, "n_ctx": 4096}}),
-    Answer(200, {"error": "Trying to keep the first 9000 tokens when context overflows."}),
-    Answer(400, {"error": "The number of tokens to keep is greater than the context length."}),
-]
 
 
 def play(lm, seeds=(3,), steps=1, **options):
@@ -138,20 +130,9 @@ def test_retries_outlast_a_minute_then_give_up_and_no_wait_is_endless(serve, wai
     assert waits[:5] == [30] * 5 and sum(waits) == pytest.approx(180)
 
 
-@pytest.mark.parametrize("overflow", OVERFLOWS)
-def test_an_analyzer_question_that_overflows_is_shrunk_and_never_resent(serve, overflow):
-    server = serve(lambda body: overflow if len(str(body)) > 7000 else scripted_answer(body))
-    optimizer, notes = RAPOA(episode_return, protocol="paper", cycles=1, bag_size=2, analyzed=2, pool_size=0), []
-    with dspy.context(lm=connect(api_base=server.url)), listening(lambda e: isinstance(e, Noted) and notes.append(e)):
-        optimizer.compile(SPA(max_steps=16), trainset=episodes("babyai/putnext", range(2)))
-    sizes = [len(str(body)) for body in server.bodies if "KIND:" in str(body)]
-    assert len(sizes) > 1 and sizes == sorted(set(sizes), reverse=True)
-    assert optimizer.lineage and "overflowed" in notes[0].text
-
-
-def test_an_agent_prompt_that_overflows_is_a_set_up_error(serve):
-    with pytest.raises(SetupError, match="context"):
-        play(connect(api_base=serve(lambda _: OVERFLOWS[0]).url))
+def test_an_agent_prompt_that_overflows_fails_its_example_with_the_cause(serve):
+    with pytest.raises(TooManyErrors, match="does not fit the model's context"):
+        play(connect(api_base=serve(lambda _: refusal(400, "Prompt is too long")).url))
 
 
 def test_only_the_same_server_model_settings_and_seed_share_replies(serve):
