@@ -47,12 +47,12 @@ class ArcSettings(Common, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _preset(cls, values: Any) -> Any:
-        values = PAPER | values if values.get("preset") == "paper" else values
-        if tuned := [name for name in sorted(GRADIENT & {*values}) if values[name] != cls.model_fields[name].default]:
-            if values.get("algorithm") == "thompson":
-                raise ValueError(f"{tuned[0]} is for the algorithms ppo and grpo")
-            return {"algorithm": "ppo"} | values
-        return values
+        preset = PAPER if values.get("preset") == "paper" else {}
+        usual = {name: preset.get(name, cls.model_fields[name].default) for name in sorted(GRADIENT)}
+        tuned = [name for name, value in usual.items() if values.get(name, value) != value]
+        if tuned and values.get("algorithm") == "thompson":
+            raise ValueError(f"{tuned[0]} is for the algorithms ppo and grpo")
+        return preset | ({"algorithm": "ppo"} if tuned else {}) | values
 
     @field_validator("atoms", mode="before")
     @classmethod
