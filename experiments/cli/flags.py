@@ -94,6 +94,10 @@ def _protocol(add: Add) -> None:
     add("--protocol", help="race (default) or paper")
 
 
+def _optimizer(add: Add) -> None:
+    add("--optimizer", help="rapoa (default), or DSPy's gepa, mipro, simba, copro, bootstrap or fewshot")
+
+
 def _jobs(add: Add) -> None:
     add("--jobs", type=int, metavar="N", help="jobs that run at once (default: 4, or what the cluster holds)")
     add("--ray", metavar="ADDRESS", help="run the jobs on this Ray cluster")
@@ -101,8 +105,7 @@ def _jobs(add: Add) -> None:
 
 def _single(commands: Any) -> None:
     summary = "Compile a program, then test start and result on fresh examples."
-    add = _command(commands, "optimize", summary, _search, _data, _protocol, _proposer)
-    add("--optimizer", help="rapoa (default), or DSPy's gepa, mipro, simba, copro, bootstrap or fewshot")
+    _command(commands, "optimize", summary, _search, _data, _protocol, _proposer, _optimizer)
     add = _command(commands, "evaluate", "Test a starting program, or a saved one.", _playing, _data)
     add("--gif", nargs="?", const="", metavar="DIR", help="write a replay of each episode (default: OUT/gifs)")
     add = _command(commands, "export", "Print a result's prompts and demonstrations, for use without DSPy.", _json)
@@ -202,7 +205,8 @@ def _tools(commands: Any) -> None:
     add = _command(commands, "report", "Draw figures and tables from the tracking store.", _json)
     add("groups", nargs="*", metavar="NAME", help="the names of run folders to cover (default: all runs)")
     add("--out", metavar="DIR", default="runs/report", help="where to write (default: runs/report)")
-    _command(commands, "check", "Test the environment, each role's model and the tracking store.", _models, _game)
+    summary = "Test the task, each role's model and the tracking store."
+    _command(commands, "check", summary, _models, _game, _data, _protocol, _proposer, _optimizer)
     add = _command(commands, "serve", "Start vLLM, or the embedded model, as a server on 127.0.0.1.")
     add("--model", help="a hub id or folder (default: the adapters' base, openai/gpt-oss-20b, or the embedded model)")
     add("--port", type=int, default=8000, help="(default: 8000)")
