@@ -13,7 +13,7 @@ FORMAT = 2
 FILE, PLAN = "settings.json", "plan.json"  # of one job, and of a batch
 BUDGETS = ("cycles", "max_episodes")  # may be raised
 # Format 1 held every optimizer's defaults, and these are no longer the defaults of every optimizer.
-FIRST_DEFAULTS = {"cycles": "inf", "max_episodes": "640", "failure_score": 0.0, "algorithm": "ppo"}
+FIRST_DEFAULTS = {"cycles": ["inf"], "max_episodes": ["640", "2000"], "failure_score": [0.0], "algorithm": ["ppo"]}
 FIRST_COMMANDS = {"arc train": "optimize", "arc evaluate": "evaluate"}
 
 
@@ -49,7 +49,7 @@ def _from_first(old: Mapping[str, Any], given: Collection[str]) -> dict[str, Any
     """Its digest of the data is dropped, since rows are now read differently."""
     old = {"program": None, **old, "command": FIRST_COMMANDS.get(old.get("command", ""), old.get("command"))}
     old |= {"sample_size": old["tasks"]} if "tasks" in old else {}
-    dropped = {"data", *(name for name, was in FIRST_DEFAULTS.items() if name not in given and old.get(name) == was)}
+    dropped = {"data", *(name for name, was in FIRST_DEFAULTS.items() if name not in given and old.get(name) in was)}
     dropped |= {"train_seeds"} - {*given}  # a comparison wrote them out
     dropped |= set() if old.get("sampling") else {"sampling"}  # the paper's configs had none
     return {name: was for name, was in old.items() if name not in dropped}
