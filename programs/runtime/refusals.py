@@ -50,6 +50,10 @@ def in_full() -> Iterator[None]:
             cause = cause.__cause__
         if cause and re.search(r"Error code: \d+$", error.message):
             error.message += f" {getattr(cause.response, 'text', '')[:700]}"
+        elif error.message.endswith("Error in response object"):  # they came inside a success, and are lost
+            if error.provider != "lm_studio":
+                raise LMServerError(error.message) from None
+            error.message += ". LM Studio says so if the prompt exceeds the context, or if its address lacks /v1."
         raise
 
 

@@ -243,6 +243,7 @@ def test_a_filtered_question_gets_an_empty_reply(serve, hosted, answer, model):
         completion("", "error"),
         Answer(200, {"choices": [completion("").body["choices"][0] | {"error": {"code": 502, "message": "Lost"}}]}),
         Answer(200, {"error": {"code": 502, "message": "Provider returned error"}}),
+        Answer(200, {"error": "upstream connect error"}),
         Answer(200, {"choices": []}),
         refusal(500, "Context size has been exceeded."),
     ],
