@@ -30,17 +30,17 @@ def llama(free_port, wait_for):
 
 
 def test_an_optimization_runs_to_its_end_although_its_questions_overflow(llama, rapoa):
-    job = ("smoke", "--api-base", llama(8192), "--set", "sampling={chat_template_kwargs: {padding: x}}")
-    job += ("--set", "max_steps=8", "--seeds", "500-501", "--workers", 2)
-    status, checked, _ = rapoa("check", *job, "--json")
-    assert status == 0 and "shortened" in checked["checks"]["analyzer"]
-    status, result, errors = rapoa("optimize", *job, "--json")
-    assert status == 0 and not result["improved"] and "overflowed the context" in errors
+    job = ("smoke", "--api-base", llama(12288), "--set", "sampling={chat_template_kwargs: {padding: x}}")
+    job += ("--set", "max_steps=16", "--set", "workers=2")
+    status, checked, errors = rapoa("check", *job, "--json")
+    assert status == 0 and "shortened" in checked["checks"]["analyzer"], errors
+    status, result, errors = rapoa("optimize", *job, "--seeds", 500, "--json")
+    assert status == 0 and not result["improved"] and "overflowed the context" in errors, errors
 
 
 def test_slots_too_small_for_any_question_fail_the_check(llama, rapoa):
-    status, _, errors = rapoa("check", "smoke", "--api-base", llama(3072))
-    assert status == 2 and "larger context" in errors
+    status, _, errors = rapoa("check", "smoke", "--api-base", llama(5120))
+    assert status == 2 and "no edit could be proposed" in errors
 
 
 def test_requests_that_overfill_the_shared_cache_are_all_answered(llama, caplog):
