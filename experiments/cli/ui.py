@@ -11,7 +11,7 @@ from ...external.lm.chat_server import HOST
 from ...external.tracking.mlflow_ui import application
 from ...external.tracking.store import tracking_uri
 from ..config.sources import load_dotenv
-from ..display.terminal import Result, errors, plain
+from ..display.terminal import Output, errors, plain
 
 PATIENCE = 3  # seconds, in which a server that was just told to stop lets go of its port
 
@@ -30,14 +30,14 @@ def require_free(port: int) -> None:
     listening_on(port).close()
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     load_dotenv()
     uri, port = tracking_uri(), flags["port"]
     if uri.startswith(("http", "databricks")):
-        return Result({}, [plain("MLFLOW_TRACKING_URI names a tracking server, which has the UI. Open that address.")])
+        return Output({}, [plain("MLFLOW_TRACKING_URI names a tracking server, which has the UI. Open that address.")])
     # In this process, so that no server outlives the command and keeps the port.
     with listening_on(port, PATIENCE) as listener:
         config = uvicorn.Config(application(uri), log_level="warning", timeout_graceful_shutdown=1)
         errors.print(plain(f"The MLflow UI is at http://{HOST}:{port} (Ctrl-C stops it).", "bold"))
         uvicorn.Server(config).run([listener])
-    return Result({}, [])
+    return Output({}, [])

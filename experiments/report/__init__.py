@@ -6,14 +6,14 @@ from typing import Any
 from ...external.tracking.mlflow_read import Store
 from ...external.tracking.store import tracking_uri
 from ..config.sources import load_dotenv
-from ..display.terminal import Result, plain
+from ..display.terminal import Output, plain
 from .figures import draw_all
 from .joining import read_entries
 from .page import write_page
 from .tables import outcomes, write_tables
 
 
-def run(flags: dict[str, Any]) -> Result:
+def run(flags: dict[str, Any]) -> Output:
     load_dotenv()
     store, out = Store(tracking_uri()), Path(flags["out"]).expanduser()
     entries, trials = read_entries(store, flags["groups"])
@@ -27,4 +27,4 @@ def run(flags: dict[str, Any]) -> Result:
         *([plain(f"These runs have nothing for: {', '.join(lacking)}.", "dim")] if lacking else []),
         plain(f"Open {data['page']}", "bold"),
     ]
-    return Result(data, parts)
+    return Output(data, parts)

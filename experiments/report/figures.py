@@ -107,14 +107,14 @@ def workflows(entries: Entries) -> Figure | None:
 def _by_threshold(entries: Entries) -> dict[tuple[str, str, float], float]:
     """Success for each series, task and threshold, in the groups that try more than one finite threshold."""
     found = []
-    searched = [r for r in entries if r.search and r.episodes and r.group and math.isfinite(r.search.threshold)]
-    varied = [
-        runs for runs in grouped(searched, lambda r: r.unit).values() if len({r.search.threshold for r in runs}) > 1
+    searched = [
+        (r, r.search) for r in entries if r.search and r.episodes and r.group and math.isfinite(r.search.threshold)
     ]
-    for run in (run for runs in varied for run in runs):
-        settings = run.search.settings
-        series = settings["pressure"].upper() if settings.get("protocol") == "paper" else "race"
-        found.append((f"{run.group}: " * (len(varied) > 1) + series, run.task, run.search.threshold, run.success))
+    units = grouped(searched, lambda pair: pair[0].unit).values()
+    varied = [unit for unit in units if len({search.threshold for _, search in unit}) > 1]
+    for run, search in (pair for unit in varied for pair in unit):
+        series = search.settings["pressure"].upper() if search.settings.get("protocol") == "paper" else "race"
+        found.append((f"{run.group}: " * (len(varied) > 1) + series, run.task, search.threshold, run.success))
     return {key: fmean(each[3] for each in runs) for key, runs in sorted(grouped(found, lambda each: each[:3]).items())}
 
 

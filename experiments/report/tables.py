@@ -99,7 +99,7 @@ def costs(entries: Sequence[Entry]) -> Rows:
 def modules(entries: Sequence[Entry]) -> Rows:
     rows = []
     for task, runs in grouped((r for r in entries if r.search), lambda entry: entry.task).items():
-        candidates = [each for run in runs for each in run.search.candidates if each["blamed"]]
+        candidates = [each for run in runs if run.search for each in run.search.candidates if each["blamed"]]
         for module, own in sorted(grouped(candidates, lambda each: each["blamed"]).items()):
             accepted = Counter(each["verdict"] for each in own)["accepted"]
             rows.append(
@@ -117,10 +117,8 @@ def modules(entries: Sequence[Entry]) -> Rows:
 def transfer(entries: Sequence[Entry], across: str) -> Rows:
     """`across` is "task" or "model". The diagonal holds each program where it was optimized."""
     other = "model" if across == "task" else "task"
-    moved = [r for r in entries if r.source and getattr(r.source, other) == getattr(r, other)]
-    pairs = [(r.source, r) for r in moved] + [
-        (s, s) for s in {id(r.source): r.source for r in moved}.values() if s.episodes
-    ]
+    moved = [(r.source, r) for r in entries if r.source and getattr(r.source, other) == getattr(r, other)]
+    pairs = moved + [(s, s) for s in {id(source): source for source, _ in moved}.values() if s.episodes]
     found = grouped(pairs, lambda pair: (pair[0].condition, getattr(pair[0], across), getattr(pair[1], across)))
     return [
         {

@@ -28,8 +28,10 @@ class Group:
             self._run.record(settings=settings)
 
     def log(self, figures: Mapping[str, float], step: int = 0) -> None:
+        if self._run is None:
+            return
         with self._tolerating():
-            for name, value in figures.items() if self._run else ():
+            for name, value in figures.items():
                 self._run.plot(name, {step: value})
 
     def end(

@@ -86,7 +86,7 @@ class RunLog:
         run.record(settings=started.settings)
         run.write({f"start/{name}.txt": text for name, text in started.prompts.items()})
         self._plotted = set() if run.new else {point.step for point in run.client.get_metric_history(run.id, CURVE)}
-        return run, Traces(run)
+        return run, Traces(run, rationed=started.kind == "optimize")
 
     def _end(self, run: TrackedRun, traces: Traces) -> None:
         texts = traces.table(self._rows) | ({"notes.txt": "\n".join(self._notes)} if self._notes else {})

@@ -16,6 +16,7 @@ from .mlflow_run import TrackedRun, table
 from .store import warn_of
 
 BATCH = 100  # traces in one request, which is the most that MLflow links at once
+FIRST, SHARE = 150, 0.03  # a search traces so many episodes, and then as many as this share of its time allows
 Row = dict[str, Any]
 
 
@@ -31,18 +32,34 @@ def row_of(rollout: Rollout) -> Row:
 
 
 class Traces:
-    """Those of one optimization or evaluation. A store that refuses traces still gets everything else."""
+    """Those of one optimization or evaluation. A store that refuses traces still gets everything else.
 
-    def __init__(self, run: TrackedRun) -> None:
+    MLflow takes milliseconds for a trace. That is nothing beside a model, but too much for a search whose replies come
+    at once. Such a search is `rationed`: what it has no time to trace is stored, whole, in plain files.
+    """
+
+    def __init__(self, run: TrackedRun, rationed: bool) -> None:
         self._run, self._client = run, TracingClient(run.client.tracking_uri)
-        self._warned = False
+        self._rationed, self._warned = rationed, False
+        self._began, self._seconds, self._traced, self._files = time.monotonic(), 0.0, 0, 0
 
     def log(self, rollouts: Iterable[Rollout]) -> None:
-        if found := {_key(rollout): rollout for rollout in rollouts}:
-            with self._tolerating():
-                spans = [_span(self._id(key), rollout) for key, rollout in found.items()]
+        found, began = {_key(rollout): rollout for rollout in rollouts}, time.monotonic()
+        count = len(found)
+        if self._rationed and self._seconds:
+            affordable = SHARE * (began - self._began) / self._seconds * self._traced
+            count = max(0, int(max(FIRST, affordable)) - self._traced)
+        keys, others = [*found][:count], [*found][count:]
+        with self._tolerating():
+            if keys:
+                spans = [_span(self._id(key), found[key]) for key in keys]
                 self._client.log_spans(self._run.info.experiment_id, spans)
-                self.link(self._run, found)
+                self.link(self._run, keys)
+                self._traced, self._seconds = self._traced + len(keys), self._seconds + time.monotonic() - began
+            if others:
+                self._files += 1
+                lines = (json.dumps({"trace": self._id(key)} | _content(found[key]), default=str) for key in others)
+                self._run.write({f"untraced/{self._files:04}.jsonl": "\n".join(lines)})
 
     def link(self, run: TrackedRun, keys: Iterable[str]) -> None:
         with self._tolerating():
@@ -70,9 +87,9 @@ def _key(rollout: Rollout) -> str:
     return digest(rollout.key, rollout.score)
 
 
-def _span(trace_id: str, rollout: Rollout) -> Span:
+def _content(rollout: Rollout) -> dict[str, Any]:
     """MLflow shows a text at the top level as Markdown, and loads its images. So others' texts are nested."""
-    inputs, now = rollout.example.toDict(), time.time_ns()
+    inputs = rollout.example.toDict()
     outputs: dict[str, Any] = {"won": rollout.won, "score": rollout.score}
     if rollout.feedback:
         outputs["feedback"] = {"text": rollout.feedback}
@@ -84,12 +101,18 @@ def _span(trace_id: str, rollout: Rollout) -> Span:
         ]
     else:
         steps = [call._asdict() for call in rollout.trace]
+    outputs |= {f"step {number}": step for number, step in enumerate(steps, 1) if step}
+    return {"inputs": {"example": inputs}, "outputs": outputs, "prompts": rollout.prompts}
+
+
+def _span(trace_id: str, rollout: Rollout) -> Span:
+    content, trajectory, now = _content(rollout), rollout.trajectory, time.time_ns()
     attributes = {
         "mlflow.traceRequestId": trace_id,
         "mlflow.spanType": "AGENT",
-        "mlflow.spanInputs": {"example": inputs},
-        "mlflow.spanOutputs": outputs | {f"step {number}": step for number, step in enumerate(steps, 1) if step},
-        "prompts": rollout.prompts,
+        "mlflow.spanInputs": content["inputs"],
+        "mlflow.spanOutputs": content["outputs"],
+        "prompts": content["prompts"],
     }
     # MLflow knows only these two states, and they are what its list shows and filters.
     status = {"code": "STATUS_CODE_OK"} if rollout.won else {"code": "STATUS_CODE_ERROR", "message": "Not won."}

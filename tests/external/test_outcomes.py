@@ -60,6 +60,22 @@ def test_of_many_candidates_the_accepted_have_runs_and_all_are_in_the_table(logg
     ]
 
 
+def test_what_a_quick_search_has_no_time_to_trace_is_stored_in_files(model, logged, monkeypatch):
+    monkeypatch.setattr("rapoa.external.tracking.mlflow_traces.SHARE", 0)
+    monkeypatch.setattr("rapoa.external.tracking.mlflow_traces.FIRST", 1)
+    monkeypatch.setattr("rapoa.external.tracking.mlflow_log.BATCH", 1)
+    model(answer)
+    rollouts = evaluated(START, "start").rollouts
+    with track("run"):
+        begin()
+        for rollout in rollouts:
+            events.emit(events.Played(rollout))
+    client, runs, (trace,) = logged()
+    files = Path(client.download_artifacts(of_kind(runs, "optimize").info.run_id, "untraced")).iterdir()
+    inputs = [trace.data.spans[0].inputs, *(json.loads(file.read_text())["inputs"] for file in sorted(files))]
+    assert inputs == [{"example": rollout.example.toDict()} for rollout in rollouts]
+
+
 def test_a_sweeps_run_names_its_winner_and_holds_its_program(logged):
     with track("trial"):
         _, result = search()
