@@ -26,9 +26,6 @@ class Output(NamedTuple):
     status: int = 0
 
 
-Result = Output
-
-
 def table(headings: list[str], rows: list[list[object]], left: tuple[int, ...] = (0,)) -> Table:
     grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
