@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import dspy
@@ -21,7 +22,7 @@ def run(program: dspy.Module, example: dspy.Example) -> Any:
     return asyncio.run(program.acall(**inputs))
 
 
-class Witness(BaseCallback):
+class Witness:
     """DSPy's own trace lacks the calls that failed or were set aside, and holds inputs that change afterwards."""
 
     def __init__(self, histories: bool) -> None:
@@ -29,13 +30,11 @@ class Witness(BaseCallback):
         self._begun: dict[str, tuple[Any, str, dict[str, Any]]] = {}
         self._ended: list[tuple[Any, Call, Any, str | None]] = []
 
-    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        # A predictor's role is its name, and the copies that `dspy.BestOfN` makes keep it.
-        if isinstance(instance, dspy.Predict) and (name := vars(instance).get("role")) and (scope := current().scope):
-            given = {k: v for k, v in inputs["kwargs"].items() if self._histories or not isinstance(v, dspy.History)}
-            self._begun[call_id] = scope.moment(), name, _as_it_is(given)
+    def begin(self, call_id: str, moment: Any, name: str, inputs: dict[str, Any]) -> None:
+        given = {k: v for k, v in inputs.items() if self._histories or not isinstance(v, dspy.History)}
+        self._begun[call_id] = moment, name, _as_it_is(given)
 
-    def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+    def end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if begun := self._begun.pop(call_id, None):
             moment, name, inputs = begun
             unparsed = str(exception.lm_response) if isinstance(exception, AdapterParseError) else None
@@ -43,12 +42,38 @@ class Witness(BaseCallback):
             self._ended.append((moment, call, outputs, unparsed))
 
     def attempts(self, trace: list[Any]) -> list[Attempt]:
-        kept = {id(outputs) for _, _, outputs in trace}
+        witnessed, kept = {id(each[2]) for each in self._ended}, {id(outputs) for _, _, outputs in trace}
+        for predictor, inputs, outputs in trace:  # of copies that the program made of its predictors
+            if id(outputs) not in witnessed and (name := vars(predictor).get("role")):
+                self.begin("", (math.inf,), name, inputs)
+                self.end("", outputs)
         ended = sorted(self._ended, key=lambda each: each[0])
         return [Attempt(call, id(outputs) in kept, unparsed) for _, call, outputs, unparsed in ended]
 
 
-def thinned(attempts: list[Attempt]) -> list[Attempt]:
+class _Watching(BaseCallback):
+    """Tells an episode's witness of each call of a predictor. Its role is its name, which its copies keep."""
+
+    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        name = isinstance(instance, dspy.Predict) and vars(instance).get("role")
+        if name and (scope := current().scope) and scope.witness:
+            scope.witness.begin(call_id, scope.moment(), name, inputs["kwargs"])
+
+    def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        if (scope := current().scope) and scope.witness:
+            scope.witness.end(call_id, outputs, exception)
+
+
+WATCHING = _Watching()
+
+
+def watch(program: dspy.Module) -> None:
+    """On the predictors alone: a callback in `dspy.settings` doubles the time that DSPy takes for each call."""
+    for predictor in program.predictors():
+        predictor.callbacks = [WATCHING]
+
+
+def thinned(attempts: Sequence[Attempt]) -> list[Attempt]:
     """At most `TRACED` of each predictor, evenly spaced and with its last among them."""
     kept = []
     for name in {attempt.call.predictor for attempt in attempts}:

@@ -24,7 +24,7 @@ from ...programs.runtime.failures import Overflow, cause_of, stop_for
 from ...programs.runtime.instructions import Demos, Prompts, prompts_of, with_prompts
 from ...programs.runtime.memory import Memory, Shared
 from ...programs.runtime.scope import Scope
-from .attempts import Witness, run, thinned
+from .attempts import WATCHING, Witness, run, thinned, watch
 from .candidates import fingerprint, structure_of
 from .events import Played, emit
 from .failing import UNPARSED, Failures, example_key
@@ -94,8 +94,8 @@ class Rollouts:
         )
         self.failures, self._scorer, self._owner = failures or Failures(), Scorer(metric), threading.current_thread()
         self._start = fingerprint(self.program)
-        # These count their failures on themselves, which would carry over from one example to the next.
-        self._stateful = any(isinstance(m, dspy.BestOfN | dspy.Refine) for _, m in self.program.named_sub_modules())
+        # These call copies of their predictors, and count their failures on themselves, so each episode gets its own.
+        self._retries = any(isinstance(m, dspy.BestOfN | dspy.Refine) for _, m in self.program.named_sub_modules())
         self._journal: Memory | None = current().journal
         self._stop = threading.Event()
         self.failure: BaseException | None = None  # what stopped the threads
@@ -280,11 +280,16 @@ class Rollouts:
         """Always afresh, from the journal's replies, since the program, its world or the metric may have changed."""
         began, key, is_agent = time.monotonic(), digest(self.key, scope.name), isinstance(program, Agent)
         rollout = Rollout(key, example, prompts_of(program), self.failures.score, "", None, (), scope.usage, 0, 0.0)
-        witness, trace = Witness(histories=not is_agent), []
-        callbacks = [*dspy.settings.callbacks, *[witness] * (traced or not is_agent)]
+        trace, callbacks = [], dspy.settings.callbacks
+        scope.witness = Witness(histories=not is_agent) if traced or not is_agent else None
+        if self._retries:
+            program, callbacks = program.deepcopy(), [*callbacks, WATCHING]
+        elif scope.witness:
+            watch(program)
         with _failing(rollout, scope), self.within(scope, trace=trace, adapter=self._adapter, callbacks=callbacks):
-            rollout.prediction = run(program.deepcopy() if self._stateful else program, example)
-        rollout.attempts, rollout.requests = witness.attempts(trace), len(scope.turns)
+            rollout.prediction = run(program, example)
+        witness, scope.witness = scope.witness, None
+        rollout.attempts, rollout.requests = witness.attempts(trace) if witness else (), len(scope.turns)
         if isinstance(trajectory := getattr(rollout.prediction, "trajectory", None), Trajectory):
             rollout.trajectory, rollout.attempts = trajectory.abridged(), thinned(rollout.attempts)
         rollout.trace = [attempt.call for attempt in rollout.attempts if attempt.kept]

@@ -32,6 +32,7 @@ class Scope:
     stop: threading.Event = field(default_factory=threading.Event)
     turns: Counter[str] = field(default_factory=Counter)
     stops: list[BaseException] = field(default_factory=list)  # of its calls, even those that a program caught
+    witness: Any = None  # records the calls of the program's predictors
     place: tuple[int, ...] = ()  # among the threads of an episode
     moments: Iterator[int] = field(default_factory=itertools.count)
     unshared: int = 0  # calls whose reply a repeat would not get
