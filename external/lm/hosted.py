@@ -23,6 +23,7 @@ def is_hosted(model: str) -> bool:
 def hosted_settings(model: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings as LiteLLM needs them, once it is sure that there is a key."""
     import litellm
+    from litellm.constants import openai_compatible_providers
 
     litellm.suppress_debug_info = True
     provider, _, name = model.partition("/")
@@ -32,7 +33,7 @@ def hosted_settings(model: str, settings: dict[str, Any]) -> dict[str, Any]:
             f"{model} is a hosted model and needs {' and '.join(missing)}; set that in the environment. "
             "If your own server has it, give its address (--api-base)."
         )
-    if provider in ("openai", "azure", "openrouter", *litellm.openai_compatible_providers):
+    if provider in ("openai", "azure", "openrouter", *openai_compatible_providers):
         known = litellm.get_supported_openai_params(name, provider) or ()
         if unlisted := [each for each in SERVERS_JUDGE if each in settings and each not in known]:
             moved = {each: settings.pop(each) for each in unlisted}

@@ -10,7 +10,7 @@ from typing import Any
 import urllib3
 from dspy import lm15
 from dspy.clients.lm15_boundary import request_kwargs
-from urllib3.util import parse_url
+from urllib3.util import Url, parse_url
 
 from ...envs.errors import BadInput
 from ...programs import SetupError
@@ -34,7 +34,7 @@ def checked_address(text: str) -> str:
     if address.scheme not in ("http", "https") or not address.host:
         raise BadInput(f"{redacted(text)!r} is not a server's address. Write it like http://127.0.0.1:8000/v1.")
     path = (address.path or "").rstrip("/").removesuffix("/chat/completions") or "/v1"
-    return urllib3.util.Url(address.scheme, None, address.host, address.port, path).url
+    return Url(address.scheme, None, address.host, address.port, path).url
 
 
 class Server:

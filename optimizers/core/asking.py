@@ -37,7 +37,7 @@ class Role(dspy.Module):
         super().__init__()
         self.max_tokens, self.temperature = max_tokens, temperature
         self.predict = dspy.Predict(signature.with_instructions(load(f"optimizer/{prompt}")))
-        self.predict.lm = lm
+        self.predict.lm, self.outputs = lm, list(signature.output_fields)
         self.role = vars(self.predict)["role"] = role  # its calls are counted under this name
         if (lm or dspy.settings.lm) is None:
             raise BadInput("No model is configured to propose edits. Call `dspy.configure(lm=connect(...))` first.")
@@ -77,7 +77,7 @@ class Role(dspy.Module):
 
     def _unanswered(self, why: str) -> dspy.Prediction:
         emit(Noted(f"The {self.role}'s question {why}"))
-        return dspy.Prediction(**dict.fromkeys(self.predict.signature.output_fields, ""))
+        return dspy.Prediction(**dict.fromkeys(self.outputs, ""))
 
 
 def question_settings(lm: Any, max_tokens: int, temperature: float = TEMPERATURE) -> dict[str, Any]:

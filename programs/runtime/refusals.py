@@ -105,7 +105,7 @@ def room_left(error: dspy.LMError, asked: int) -> int | None:
 def whole(response: Response) -> Response:
     """Gateways report some failures inside a successful response, and LiteLLM renames their finish reason to stop."""
     data: Any = response.provider_data or {}
-    choices = data.get("choices", [{}]) or [{"error": "it holds no choice"}]
+    choices: Any = data.get("choices", [{}]) or [{"error": "it holds no choice"}]
     fields = choices[0] | (choices[0].get("provider_specific_fields") or {})
     reasons = [str(fields.get(name)).lower() for name in ("finish_reason", "native_finish_reason")]
     if fields.get("error") or set(reasons) & set(FAILED):

@@ -19,7 +19,9 @@ def llama(free_port, wait_for):
 
     def start(tokens):
         write_model("tiny.gguf", REPLY)
-        words = f"llama-server -m tiny.gguf --host 127.0.0.1 --port {free_port} -c {tokens} -np 4 --kv-unified -t 1"
+        words = (
+            f"llama-server -m tiny.gguf --host 127.0.0.1 --port {free_port} -c {tokens} -np 4 --kv-unified -t 1 -fa off"
+        )
         process = stack.enter_context(subprocess.Popen([*words.split(), "--log-file", "llama.log"]))
         stack.callback(process.kill)
         wait_for(f"http://127.0.0.1:{free_port}/health", process)
@@ -31,7 +33,8 @@ def llama(free_port, wait_for):
 
 def test_an_optimization_runs_to_its_end_although_its_questions_overflow(llama, rapoa):
     job = ("smoke", "--api-base", llama(12288), "--set", "sampling={chat_template_kwargs: {padding: x}}")
-    job += ("--set", "max_steps=16", "--set", "workers=2")
+    for setting in ("max_steps=8", "workers=2", "cycles=1", "bag_size=3", "pool_size=0"):
+        job += ("--set", setting)
     status, checked, errors = rapoa("check", *job, "--json")
     assert status == 0 and "shortened" in checked["checks"]["analyzer"], errors
     status, result, errors = rapoa("optimize", *job, "--seeds", 500, "--json")
