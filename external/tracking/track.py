@@ -1,6 +1,7 @@
 """`track`: the journal, the folder's files and MLflow, for everything that runs inside one block."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -16,14 +17,14 @@ from ...optimizers.core.events import Event, Finished, Started, Tested, listenin
 from ...programs.runtime.context import using
 from .folder import RunFolder
 from .journal import Journal
-from .store import tracking_uri, warn_of
+from .store import database_file, tracking_uri, warn_of
 from .text_log import TextLog
 
 log = logging.getLogger("rapoa")
 
 SEND_SECONDS = 10  # how long an episode may wait for others to be logged with
 REST_SECONDS = 60  # how long MLflow is left alone after a failure
-GIVE_UP_SECONDS = 30  # how long the end of a block waits for an MLflow that makes no progress
+GIVE_UP_SECONDS = 30  # how long the end of a block waits for a server that makes no progress
 
 
 @contextmanager
@@ -69,7 +70,8 @@ class Recorder:
     def close(self) -> None:
         self._events.put(None)
         self._last_progress = time.monotonic()
-        while self._thread.is_alive() and time.monotonic() < self._last_progress + GIVE_UP_SECONDS:
+        patience = math.inf if database_file(self._uri) else GIVE_UP_SECONDS  # a file is slow only on a busy machine
+        while self._thread.is_alive() and time.monotonic() < self._last_progress + patience:
             self._thread.join(0.5)
         if self._thread.is_alive():
             log.warning("MLflow does not answer. Run the same job again later: it replays for free and fills the gaps.")
