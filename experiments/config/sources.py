@@ -64,7 +64,7 @@ def load_layers(flags: dict[str, Any]) -> Layers:
 
 
 def _is_count(value: Any) -> bool:
-    """ACON's `sample_size` is also taken under the name `tasks`."""
+    """A campaign's `tasks` are names, and never reach a job. A number is ACON's setting."""
     return str(value).strip().isdecimal()
 
 

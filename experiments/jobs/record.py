@@ -48,7 +48,6 @@ class Record(NamedTuple):
 def _from_first(old: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
     """Its digest of the data is dropped, since rows are now read differently."""
     old = {"program": None, **old, "command": FIRST_COMMANDS.get(old.get("command", ""), old.get("command"))}
-    old |= {"sample_size": old["tasks"]} if "tasks" in old else {}
     dropped = {"data", *(name for name, was in FIRST_DEFAULTS.items() if name not in given and old.get(name) in was)}
     dropped |= {"train_seeds"} - {*given}  # a comparison wrote them out
     dropped |= set() if old.get("sampling") else {"sampling"}  # the paper's configs had none
