@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 
-WIDTH, HEADS = 64, 2
+WIDTH, HEADS = 32, 1
 TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
     "{% if padding %}{{ padding }}{% endif %}assistant:"
