@@ -1,6 +1,7 @@
 """Pure functions: returns, intervals and paired tests."""
 
 from .answers import answer_correct
+from .exact import exact_match
 from .intervals import Estimate, over_runs
 from .paired import Paired, paired
 from .returns import episode_return
@@ -13,6 +14,7 @@ __all__ = [
     "answer_correct",
     "context_figures",
     "episode_return",
+    "exact_match",
     "over_runs",
     "paired",
     "shaped_reward",

@@ -11,9 +11,10 @@ import dspy
 import pytest
 import urllib3
 from rapoa.experiments.cli import main as cli
-from rapoa.external.lm.chat_server import ChatServer, completion
+from rapoa.external.lm.chat_server import completion
 
 from tests.fakes.scripted import reply, scripted_answer, scripted_lm
+from tests.fakes.server import ChatServer
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,7 @@ def apart(tmp_path, monkeypatch, store):
     saved = dict(os.environ)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rapoa.external.lm.models.Model._quiet_until", 0.0)
+    monkeypatch.setattr("rapoa.programs.runtime.terms._learned", {})
     for name in [name for name in os.environ if name.startswith("RAPOA_")]:
         del os.environ[name]
     os.environ.update(MLFLOW_TRACKING_URI=store, MLFLOW_EXPERIMENT_NAME=tmp_path.name)

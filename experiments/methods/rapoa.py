@@ -7,7 +7,6 @@ from typing import Any
 from ...envs.extras import imported
 from ...optimizers import RAPOA, Settings
 from ...optimizers.core.settings import choice_name
-from ...optimizers.rapoa.coach import QUESTIONS
 from ...optimizers.rapoa.race import EPISODES_PER_CYCLE, race_width
 from ...optimizers.rapoa.settings import PAPER_ONLY, RACE_ONLY
 from ..tasks import Task
@@ -52,7 +51,7 @@ class Rapoa(Method):
             cycles = math.ceil(min(cycles, episodes / settings.bag_size))
             return Plan(int(played), cycles, 3 * cycles, settings.bag_size)
         played = min(episodes, cycles * RACE_EPISODES_PER_CYCLE + 4 * race_width(settings))
-        questions = QUESTIONS * math.ceil(min(cycles, episodes / EPISODES_PER_CYCLE))
+        questions = math.ceil(min(cycles, episodes / EPISODES_PER_CYCLE))
         return Plan(int(played), questions, questions, race_width(settings))
 
     def question_chars(self, task: Task) -> int:

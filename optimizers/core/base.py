@@ -12,10 +12,12 @@ from dspy.teleprompt import Teleprompter
 
 from ...programs import BudgetSpent, Usage
 from ...programs.runtime.digest import digest
+from ...programs.runtime.failures import catchable
 from ...programs.runtime.instructions import prompts_of
 from .candidates import Candidate, program_diff
 from .caps import capped
 from .events import Finished, Judged, Noted, Started, emit
+from .progress import showing_progress
 from .result import Result
 from .rollouts import Metric, Rollouts
 from .settings import ADJUSTABLE, Common
@@ -51,7 +53,7 @@ class Optimizer[S: Common](Teleprompter):
         """
         self.usage, self._key, self.stopped, program = rollouts.usage, key, "", rollouts.program
         limits = episodes or rollouts.budget, self.settings.limits[0]
-        with capped(self.settings, [*rollouts.models.values(), *helpers]):
+        with catchable(), showing_progress(), capped(self.settings, [*rollouts.models.values(), *helpers]):
             emit(Started("optimize", key, about, program, prompts_of(program), *limits, usage=self.usage))
             self._tokens_before = rollouts.tokens_at(key)
             try:

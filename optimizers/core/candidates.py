@@ -1,7 +1,7 @@
 """Prompts, proposed changes to them, and what became of those."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,7 +15,12 @@ Verdict = Literal["open", "accepted", "rejected", "refused", "undecided"]
 
 
 class Proposal(dict[str, str]):
-    """The predictors that a candidate changes, and why. A proposer may yield any plain mapping instead."""
+    """The instructions that a candidate changes, and what else there is to say. Any plain mapping is one too.
+
+    `demos` are demonstrations to add, by predictor, and `shown` the examples that they come from, on which the edit is
+    then not judged. `targets` are the failed examples that it was written for, which it plays first. `belief` is the
+    probability that it helps, if there is more to go on than usual. With a `flaw` it is recorded, and never played.
+    """
 
     def __init__(
         self,
@@ -24,11 +29,14 @@ class Proposal(dict[str, str]):
         flaw: str = "",
         *,
         demos: Demos | None = None,
+        shown: Sequence[dspy.Example] = (),
+        targets: Sequence[dspy.Example] = (),
+        belief: float | None = None,
     ) -> None:
         super().__init__(changes)
-        self.demos = dict(demos or {})  # demonstrations to add
-        self.notes = dict(notes or {})
-        self.flaw = flaw  # why it is not worth playing, if it is not
+        self.notes, self.flaw, self.belief = dict(notes or {}), flaw, belief
+        self.demos = {name: [dict(demo) for demo in own] for name, own in (demos or {}).items() if own}
+        self.shown, self.targets = shown, targets
 
 
 @dataclass
@@ -46,10 +54,19 @@ class Candidate:
     statistics: dict[str, float] = field(default_factory=dict)
     demos: Demos = field(default_factory=dict)  # those that it adds to its parent's
     builds_on: tuple[int, ...] = ()  # the numbers of the accepted candidates that its parent was made of
+    shown: Sequence[dspy.Example] = ()  # these three as its `Proposal` gave them
+    targets: Sequence[dspy.Example] = ()
+    belief: float | None = None
 
     @property
     def modules(self) -> list[str]:
         return [name for name, text in self.prompts.items() if text != self.parent[name] or self.demos.get(name)]
+
+    @property
+    def origin(self) -> str:
+        """Where it came from, in a line."""
+        source = self.notes.get("origin") or self.notes.get("change") or "from the proposer"
+        return f"Edit {self.number} ({', '.join(self.modules)}): {' '.join(source.split())[:200].rstrip('.')}."
 
     @property
     def diff(self) -> str:

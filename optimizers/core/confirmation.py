@@ -63,7 +63,7 @@ class Confirmation:
         if self.passed:
             return f"The result {record}."
         if fmean(self.differences) <= 0:
-            return f"Nothing was kept: the best candidate {record}, so try a larger budget or a stronger reflection_lm."
+            return f"Nothing was kept: the best candidate {record}, so try a larger budget or more examples."
         more = "more examples" if self.exhausted else "a larger budget"
         return f"Nothing was kept: the best candidate {record}, which luck could explain; {more} would tell."
 
@@ -92,7 +92,9 @@ def confirm(
         found.start += played[::2]
         found.result += played[1::2]
         found.differences = [value(b) - value(a) for a, b in zip(found.start, found.result, strict=True)]
-        if (ahead := lead(found.differences)) >= PLAIN or ahead <= -CLEAR:
+        # Savings alone never end it early: a loss in score may just not have come up yet.
+        scores = [b.score - a.score for a, b in zip(found.start, found.result, strict=True)]
+        if (ahead := lead(found.differences)) <= -CLEAR or min(ahead, lead(scores)) >= PLAIN:
             break
     found.passed, found.exhausted = lead(found.differences) >= bar, len(found.differences) == len(examples)
     return found

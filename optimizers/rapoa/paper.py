@@ -61,6 +61,7 @@ class Paper(Protocol):
         self.barren += 1
         for candidate in filter(self.enter, candidates):
             self.barren = 0
+            candidate.builds_on = tuple(each.number for each in self.lineage if each.verdict == "accepted")
             if self._test(candidate) != "rejected":
                 return
 

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from ...envs.errors import BadInput
-from ..core.settings import EPISODES, Asking
+from ..core.settings import EPISODES, Asking, AskingOptions
 
 PAPER_ONLY = ("rule", "pressure", "bag_size", "analyzed", "pool_size")
 RACE_ONLY = ("width", "max_growth", "short_looks")
@@ -28,7 +28,7 @@ class Settings(Asking, frozen=True):
 
     width: int | None = Field(default=None, ge=1, le=1024)  # episodes under way at once
     max_growth: int = Field(default=4000, ge=0)  # characters that a prompt may gain over its start
-    short_looks: bool = True  # whether the search stops an agent that is stuck; confirmation never does
+    short_looks: bool = True  # whether an agent's edit is screened on labelled steps before it plays episodes
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -48,3 +48,18 @@ class Settings(Asking, frozen=True):
         if self.cycles is None and self.max_episodes is None:
             return (20, math.inf) if self.protocol == "paper" else (math.inf, EPISODES)
         return math.inf if self.cycles is None else self.cycles, self.max_episodes or math.inf
+
+
+class Options(AskingOptions, total=False):
+    protocol: Literal["race", "paper"]
+    threshold: float
+    cycles: int | None
+    modules: str
+    rule: Literal["mean", "wilcoxon"]
+    pressure: Literal["hsp", "lsp"]
+    bag_size: int
+    analyzed: int
+    pool_size: int
+    width: int | None
+    max_growth: int
+    short_looks: bool

@@ -4,7 +4,7 @@ from concurrent.futures import wait
 from typing import TypeVar
 
 from ..core.rollout import Rollout
-from ..core.rollouts import Job
+from ..core.rollouts import Episode
 
 T = TypeVar("T")
 
@@ -17,25 +17,25 @@ class Window[T]:
 
     def __init__(self) -> None:
         self._now = 0
-        self._jobs: list[tuple[int, Job, T]] = []
+        self._episodes: list[tuple[int, Episode, T]] = []
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self._episodes)
 
-    def add(self, job: Job, tag: T) -> None:
-        self._jobs.append((self._now, job, tag))
+    def add(self, episode: Episode, tag: T) -> None:
+        self._episodes.append((self._now, episode, tag))
 
     def take(self) -> tuple[Rollout, T]:
         """The episode that ends first. It is known once it is over and every other has lasted at least as long."""
         while True:
-            over = [job.future.done() for _, job, _ in self._jobs]
+            over = [episode.future.done() for _, episode, _ in self._episodes]
             ends = [
-                began + max(1, job.future.result().requests if done else len(job.scope.turns))
-                for (began, job, _), done in zip(self._jobs, over, strict=True)
+                began + max(1, episode.future.result().requests if done else len(episode.scope.turns))
+                for (began, episode, _), done in zip(self._episodes, over, strict=True)
             ]
             first = ends.index(min(ends))
             if over[first]:
                 self._now = ends[first]
-                _, job, tag = self._jobs.pop(first)
-                return job.future.result(), tag
-            wait([self._jobs[first][1].future], timeout=0.01)
+                _, episode, tag = self._episodes.pop(first)
+                return episode.future.result(), tag
+            wait([self._episodes[first][1].future], timeout=0.01)

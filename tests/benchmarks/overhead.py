@@ -22,12 +22,13 @@ import dspy
 from rapoa.envs import episodes
 from rapoa.experiments.cli.main import run
 from rapoa.external import connect, track
-from rapoa.external.lm.chat_server import Answer, ChatServer
+from rapoa.external.lm.chat_server import Answer
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
 from rapoa.programs import SPA
 
 from tests.fakes.scripted import scripted_answer
+from tests.fakes.server import ChatServer
 
 
 @contextmanager

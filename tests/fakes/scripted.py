@@ -30,14 +30,15 @@ def reply(system: str, question: str, seed: int | None = None, new_plans: bool =
     rng = random.Random(f"{system} {question} {seed}")
     if "Your output fields are:" in system:
         return _advise(system, question, rng)
-    if "NEW PROMPT:" in system or "REPLACES:" in system:
+    if "Request: Write the" in question:
+        old = re.search(r"(?s)^Instructions:\s(.*?)\n(Tried in vain|Cases):", question, re.MULTILINE)[1]
+        return f"{old}\n" * ("new instructions." in question[-30:]) + _rule(
+            re.search(r"(\S+) \(reads", question)[1], rng
+        )
+    if "NEW PROMPT:" in system:
         rule = _rule(_field(question, "Module").split()[0], rng)
-        if "REPLACES:" in system:
-            return f"RULE: {rule}\nREPLACES: none"
         prompt = question.partition("<prompt>\n")[2].partition("\n</prompt>")[0]
         return f"SECTION: end\nCHANGE: {rule}\nPRINCIPLE: care\nCONFLICT: none\nNEW PROMPT: {prompt}\n{rule}"
-    if "MISTAKE:" in system:
-        return "MISTAKE: It wandered.\nMODULE: " + rng.choice(re.findall(r"(\S+) \(reads", question))
     if "KIND:" in system:
         first, second, third = rng.choices(_field(question, "Editable modules").split(", "), k=3)
         return (

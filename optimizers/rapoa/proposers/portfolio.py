@@ -1,0 +1,97 @@
+"""The default proposer: it asks the others, more often those whose edits are kept, and screens what they offer."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import dspy
+
+from ....programs.runtime.instructions import Prompts
+from ...core.asking import evidence_chars
+from ...core.candidates import Candidate, Proposal
+from ...core.confirmation import lead
+from ..evidence import Evidence, Proposer
+from ..hindsight import Lesson
+from ..settings import Settings
+from . import demonstrations, reflector, rules
+
+SCREENED = 12  # lessons on which an agent's edit is tried
+PATIENCE = 4  # edits of one kind that may fail in a row
+
+
+class Portfolio:
+    def __init__(self, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
+        chars = {role: evidence_chars(settings, lm) for role, lm in lms.items()}
+        self._screening = settings.short_looks
+        self.proposers: dict[str, Proposer] = {
+            rules.KIND: rules.MinedRules(lms["analyzer"], settings.analyzer_tokens),
+            demonstrations.KIND: demonstrations.demonstrations,
+            reflector.ADDING: reflector.Reflector(
+                reflector.ADDING, lms["analyzer"], settings.analyzer_tokens, chars["analyzer"]
+            ),
+            reflector.REWRITING: reflector.Reflector(
+                reflector.REWRITING, lms["mutator"], settings.mutator_tokens, chars["mutator"]
+            ),
+        }
+        self._mined = 0  # lessons, when rules were last mined
+
+    def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
+        if not evidence.failures:
+            return
+        steps = [each for each in evidence.lessons if each.moment and self._screening]
+        steps = demonstrations.spread(evidence.rng.sample(steps, len(steps)))
+        for kind in self._due(evidence, lineage):
+            offers = (each for each in self.proposers[kind](prompts, evidence, lineage) if isinstance(each, Proposal))
+            if not steps:
+                yield from itertools.islice(offers, 1 if kind == rules.KIND else None)
+                continue
+            screened = _screened(offers, evidence, steps)
+            # Of alternatives, only the best goes on.
+            offered = (
+                [max(screened, key=lambda each: each.belief or 0, default=None)] if kind == rules.KIND else screened
+            )
+            for proposal in (each for each in offered if each is not None):
+                yield proposal
+                if (proposal.belief or 0) > 0.9:
+                    return  # further edits are better built on this one
+
+    def _due(self, evidence: Evidence, lineage: Sequence[Candidate]) -> list[str]:
+        """The kinds that have no edit on trial, each with a chance that follows its record."""
+        if any(each.verdict == "open" and (each.belief or 0) > 0.9 for each in lineage):
+            return []
+        due = []
+        for kind in self.proposers:
+            verdicts = [each.verdict for each in lineage if each.notes.get("kind") == kind]
+            kept, lost = verdicts.count("accepted"), sum(each in ("rejected", "refused") for each in verdicts)
+            if kind == rules.KIND:
+                if len(evidence.lessons) > 1.5 * self._mined and "open" not in verdicts:
+                    self._mined = len(evidence.lessons)
+                    due.append(kind)
+            elif "open" not in verdicts and (kind != reflector.REWRITING or lineage):
+                patient = lost < PATIENCE or "accepted" in verdicts[-PATIENCE:]
+                paying = evidence.rng.betavariate(1 + 2 * kept, 1 + lost) > (0.2 if patient else 0.4)
+                idle = all(each.verdict != "open" for each in lineage) and kind == reflector.ADDING
+                due += [kind] * (paying or idle or not verdicts)
+        return due
+
+
+def _screened(offers: Iterator[Proposal], evidence: Evidence, steps: Sequence[Lesson]) -> Iterator[Proposal]:
+    """Each edit is tried on labelled steps that it does not show, and believed in or refused by the outcome."""
+    before: dict[Lesson, bool] = {}
+    for proposal in offers:
+        demos = [demo for own in proposal.demos.values() for demo in own]
+        unseen = (each for each in steps if not any(demo in demos for demo in evidence.calls(each).values()))
+        some = list(itertools.islice(itertools.chain(unseen, steps), min(SCREENED, len(steps))))
+        asked = [each for each in some if each not in before]
+        before |= zip(asked, evidence.screen(asked), strict=True)
+        if all(before[each] for each in some):  # these steps have nothing left to tell
+            yield proposal
+            continue
+        after = evidence.screen(some, proposal)
+        ahead = lead([new - before[each] for each, new in zip(some, after, strict=True)])
+        record = f"{sum(after)} of {len(some)} labelled steps right, against {sum(before[each] for each in some)}"
+        proposal.notes["screening"] = record
+        proposal.belief = min(0.98, 0.35 + 0.27 * ahead + 0.001 * sum(after)) if ahead > 0 else 0.1
+        proposal.flaw = proposal.flaw or f"It took {record}." * (ahead <= 0)
+        yield proposal
+        if all(after):
+            return

@@ -1,0 +1,122 @@
+"""Proposes rules that are mined from lessons. Statistics find the words that matter; a model names what they share."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import dspy
+
+from ....programs.runtime.instructions import Prompts, demos_of
+from ...core.asking import Role
+from ...core.candidates import Candidate, Proposal
+from ..evidence import Evidence
+from ..hindsight.words import Clue
+from .demonstrations import shown, spread
+from .mining import Rule, mine
+
+KIND = "mined rules"
+PRECISION, COVERAGE = 0.8, 0.2  # that rules must reach on cases that they were not mined from
+NAMED = 3  # words of one answer, from which a name for them is sought
+DEMOS = 6  # that go with rules: without any, a small model answers in the rules' form and not in its own
+
+
+class Name(dspy.Signature):
+    words: str = dspy.InputField()
+    kind: str = dspy.OutputField()
+
+
+class Sort(dspy.Signature):
+    kinds: str = dspy.InputField()
+    word: str = dspy.InputField()
+    kind: str = dspy.OutputField()
+
+
+class MinedRules:
+    def __init__(self, lm: dspy.BaseLM | None, max_tokens: int) -> None:
+        self._name = Role("analyzer", Name, "namer", lm, max_tokens)
+        self._sort = Role("analyzer", Sort, "sorter", lm, max_tokens)
+
+    def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
+        """The same rules in two wordings, since models differ in which they follow. They are alternatives."""
+        lessons = evidence.rng.sample(evidence.lessons, len(evidence.lessons))
+        rules, covered, precision = mine([(lesson.text, lesson.right) for lesson in lessons if lesson.answer])
+        if precision < PRECISION or covered < COVERAGE or not rules:
+            return
+        if not (module := [*evidence.calls(lessons[0])][-1:] or [*evidence.modules] * (len(prompts) == 1)):
+            return
+        names = self._names(rules, evidence)
+        demos, used = shown(evidence, spread(lessons), 0 if demos_of(evidence.program) else DEMOS)
+        earlier = {
+            line for each in lineage if each.notes.get("kind") == KIND for line in each.notes["rules"].splitlines()
+        }
+        kept = "\n".join(line for line in prompts[module[0]].splitlines() if line not in earlier)
+        for write in (_arrows, _sentences):
+            text = "\n".join(write(conditions, answer) for conditions, answer in _grouped(rules, names))
+            change = f"{len(text.splitlines())} rules mined from {evidence.hindsight().origin}"
+            yield Proposal(
+                {module[0]: f"{kept}\n{text}"},
+                {
+                    "kind": KIND,
+                    "module": module[0],
+                    "change": change + f", and {len(used)} demonstrations" * bool(used) + ".",
+                    "rules": text,
+                },
+                demos=demos,
+                belief=0.4 + 0.5 * covered * precision,
+                shown=[each.example for each in used if not each.moment],
+            )
+
+    def _names(self, rules: Sequence[Rule], evidence: Evidence) -> dict[str, str]:
+        """For each answer that many words lead to, what they are, if the model can sort the words by that."""
+        groups = {answer: words for answer, words in _words(rules).items() if len(words) >= NAMED}
+        if not 2 <= len(groups) <= 8:
+            return {}
+
+        def ask(role: Role, choices: Sequence[str] = (), **inputs: str) -> str:
+            return role(inputs=lambda _: inputs, choices={"kind": choices}).kind.strip(' ."*').lower()
+
+        named = evidence.gather([functools.partial(ask, self._name, words=", ".join(each)) for each in groups.values()])
+        if len(set(named)) < len(named) or not all(0 < len(name.split()) <= 3 for name in named):
+            return {}
+        trials = [(word, name) for words, name in zip(groups.values(), named, strict=True) for word in words[:NAMED]]
+        sort = functools.partial(ask, self._sort, named, kinds=", ".join(sorted(named)))
+        replies = evidence.gather([functools.partial(sort, word=word) for word, _ in trials])
+        right = sum(reply == name for reply, (_, name) in zip(replies, trials, strict=True))
+        return dict(zip(groups, named, strict=True)) if right >= 0.85 * len(trials) else {}
+
+
+type Condition = tuple[Sequence[str], bool]  # alternatives, and whether one of them must hold or none may
+
+
+def _words(rules: Sequence[Rule]) -> dict[str, list[str]]:
+    """For each answer, the phrases that lead to it by themselves."""
+    words = defaultdict(list)
+    for ((clue, _), *others), answer, _ in rules:
+        if not others and clue.least is None:
+            words[answer].append(clue.phrase)
+    return words
+
+
+def _grouped(rules: Sequence[Rule], names: Mapping[str, str]) -> Iterator[tuple[list[Condition], str]]:
+    for answer, words in _words(rules).items():
+        quoted = [f'"{word}"' for word in words]
+        yield [([f"any {names[answer]} ({', '.join(words)}, ...)"] if answer in names else quoted, True)], answer
+    for conditions, answer, _ in rules:
+        if len(conditions) > 1 or conditions[0][0].least is not None:
+            yield [_condition(*each) for each in conditions], answer
+
+
+def _condition(clue: Clue, holds: bool) -> Condition:
+    if clue.least is None:
+        return [f'"{clue.phrase}"'], holds
+    return [f'"{clue.phrase.replace("#", "N")}" with N {"at least" if holds else "below"} {clue.least:g}'], True
+
+
+def _arrows(conditions: Sequence[Condition], answer: str) -> str:
+    text = ", ".join("not " * (not holds) + " or ".join(options) for options, holds in conditions)
+    return f"{text.replace('"', '')} -> {answer}"
+
+
+def _sentences(conditions: Sequence[Condition], answer: str) -> str:
+    text = " and ".join("not " * (not holds) + " or ".join(options) for options, holds in conditions)
+    return f"If you read {text}: {answer}."
