@@ -11,7 +11,6 @@ from .regression import Regression
 from .words import Clues
 
 DISCOUNT = 0.8
-LATE = 0.8  # the discount on a reward that comes only at the end
 SWEEPS = 12  # of value iteration, for each of the two choices of features
 MOST_ACTIONS, MOST_ROWS, MOST_CLUES = 40, 200, 250  # rows are distinct scenes of one action
 # While few episodes have done better than the worst, going on and changing the scene are worth this share of a reward.
@@ -86,12 +85,9 @@ def _shaped(episodes: Sequence[Sequence[Move]]) -> tuple[list[Move], np.ndarray]
     moves, worst = [move for episode in episodes for move in episode], min(returns)
     rewards = np.array([move.reward for move in moves], float)
     hope = HOPE * math.exp(-sum(each > worst for each in returns) / HOPE_FADES) * (np.abs(rewards).max() or 1)
-    late = len({move.reward for episode in episodes for move in episode[:-1]}) <= 1
+    late = len({*map(len, episodes)}) == 1 and len({move.reward for e in episodes for move in e[:-1]}) == 1
     rewards += hope * np.array([0 if m.after is None else 1 if m.after != m.text else 0.3 for m in moves])
-    if late:
-        # The scene may not show what earlier steps have earned, so each shares in how its episode ended.
-        turns = np.array([turn for episode in episodes for turn in range(len(episode))])
-        ends = np.array([e[-1].reward * LATE ** (len(e) - 1 - turn) for e in episodes for turn in range(len(e))])
-        last = np.array([turn == len(e) - 1 for e in episodes for turn in range(len(e))])
-        rewards += ends * ~last - (np.bincount(turns, ends) / np.bincount(turns))[turns]
+    if late:  # neither rewards nor survival tell on the way, so each step shares in how its episode ended
+        ends = np.array([episode[-1].reward for episode in episodes])
+        rewards = hope / 2 * np.array([m.after != m.text for m in moves]) + np.repeat(ends - ends.mean(), len(episodes[0]))
     return moves, rewards
