@@ -31,7 +31,7 @@ def reply(system: str, question: str, seed: int | None = None, new_plans: bool =
     if "Your output fields are:" in system:
         return _advise(system, question, rng)
     if "Request: Write the" in question:
-        old = re.search(r"(?s)^Instructions:\s(.*?)\n(Tried in vain|Cases):", question, re.MULTILINE)[1]
+        old = re.search(r"(?s)^Current instructions:\s(.*?)\n(Tried in vain|Cases):", question, re.MULTILINE)[1]
         return f"{old}\n" * ("new instructions." in question[-30:]) + _rule(
             re.search(r"(\S+) \(reads", question)[1], rng
         )

@@ -22,7 +22,7 @@ class Regression:
         rows, targets = self.widened(table), targets / math.sqrt(variance)
         fits = (self._fit(rows, targets, each, noise / counts) for each, noise in itertools.product(EACH, NOISE))
         _, self._priors, self._inverse = max(fits, key=lambda fit: fit[0])
-        self._scaled = rows * self._priors
+        self._scaled, self._unseen = rows * self._priors, ~table.any(0)
 
     def widened(self, table: np.ndarray) -> np.ndarray:
         pairs = table[:, self._pairs[:, 0]] & table[:, self._pairs[:, 1]]
@@ -32,10 +32,11 @@ class Regression:
         """For widened rows."""
         return self._inverse @ targets @ self._scaled
 
-    def doubt(self, rows: np.ndarray) -> np.ndarray:
-        """The standard deviation of the prediction for widened rows."""
+    def doubt(self, rows: np.ndarray, wary: bool = False) -> np.ndarray:
+        """The prediction's standard deviation for widened rows. If `wary`, a feature never seen may be strong."""
         shared = rows @ self._scaled.T
         left = rows @ self._priors - ((shared @ self._inverse) * shared).sum(1)
+        left += wary * STRONG * (rows[:, 1 : self._plain] @ self._unseen > 0)
         return np.sqrt(np.maximum(left, 1e-9) * self._variance)
 
     def _fit(

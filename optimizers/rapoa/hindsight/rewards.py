@@ -63,7 +63,7 @@ class Rewards:
             if (text := _text(mission, scene, varied)) not in rated:
                 rated[text] = {}
                 if values:
-                    means, doubts = values.advantages([text])
+                    means, doubts = values.advantages([text], wary=True)
                     rated[text] = dict(zip(values.actions, zip(means[0], doubts[0], strict=True), strict=True))
             own = rated[text]
             untried = (0, 2 * max((doubt for _, doubt in own.values()), default=1))

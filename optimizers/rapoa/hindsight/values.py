@@ -15,6 +15,7 @@ SWEEPS = 12  # of value iteration, for each of the two choices of features
 MOST_ACTIONS, MOST_ROWS, MOST_CLUES = 40, 200, 250  # rows are distinct scenes of one action
 # While few episodes have done better than the worst, going on and changing the scene are worth this share of a reward.
 HOPE, HOPE_FADES = 0.4, 10
+IDLING = 0.15  # the share of a reward that a move costs if it changes nothing
 
 
 class Move(NamedTuple):
@@ -72,10 +73,10 @@ class Values:
                 best = np.max([each @ weights for each, (_, weights) in zip(widened[1:], self._fits, strict=True)], 0)
                 worth[:-1] = np.clip(level + best, *bounds / (1 - DISCOUNT))
 
-    def advantages(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def advantages(self, texts: Sequence[str], wary: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Their means and standard deviations, with a row for each text and a column for each of `actions`."""
         table = self._clues.table(texts)
-        found = [((rows := fit.widened(table)) @ weights, fit.doubt(rows)) for fit, weights in self._fits]
+        found = [((rows := fit.widened(table)) @ weights, fit.doubt(rows, wary)) for fit, weights in self._fits]
         return np.transpose([mean for mean, _ in found]), np.transpose([doubt for _, doubt in found])
 
 
@@ -84,9 +85,11 @@ def _shaped(episodes: Sequence[Sequence[Move]]) -> tuple[list[Move], np.ndarray]
     returns = [sum(move.reward for move in episode) for episode in episodes]
     moves, worst = [move for episode in episodes for move in episode], min(returns)
     rewards = np.array([move.reward for move in moves], float)
-    hope = HOPE * math.exp(-sum(each > worst for each in returns) / HOPE_FADES) * (np.abs(rewards).max() or 1)
+    scale = np.abs(rewards).max() or 1
+    hope = HOPE * math.exp(-sum(each > worst for each in returns) / HOPE_FADES) * scale
     late = len({*map(len, episodes)}) == 1 and len({move.reward for e in episodes for move in e[:-1]}) == 1
     rewards += hope * np.array([0 if m.after is None else 1 if m.after != m.text else 0.3 for m in moves])
+    rewards -= IDLING * scale * np.array([m.after == m.text and not m.reward for m in moves])
     if late:  # neither rewards nor survival tell on the way, so each step shares in how its episode ended
         ends = np.array([episode[-1].reward for episode in episodes])
         rewards = hope / 2 * np.array([m.after != m.text for m in moves]) + np.repeat(ends - ends.mean(), len(episodes[0]))

@@ -27,7 +27,7 @@ TRIES = 2  # questions that one example's failure may be shown in
 class Reflect(dspy.Signature):
     world_rules: str | None = dspy.InputField()
     module: str = dspy.InputField()
-    instructions: str = dspy.InputField()
+    current_instructions: str = dspy.InputField()
     tried_in_vain: str | None = dspy.InputField()
     cases: str = dspy.InputField()
     request: str = dspy.InputField()
@@ -64,7 +64,7 @@ class Reflector:
         inputs = {
             "world_rules": evidence.rules,
             "module": f"{module} (reads {_fields(signature.input_fields)}; writes {_fields(signature.output_fields)})",
-            "instructions": prompts[module],
+            "current_instructions": prompts[module],
             "tried_in_vain": "\n".join(f"- {each}" for each in vain[-3:]) or None,
             "request": "Write the lines to add." if self.kind == ADDING else "Write the new instructions.",
         }
