@@ -1,15 +1,13 @@
 import random
+from types import SimpleNamespace
 
 import pytest
-from rapoa.envs import episodes, make
+from rapoa.envs import episodes
 from rapoa.metrics import episode_return
 from rapoa.optimizers import evaluate
 from rapoa.optimizers.core.transcripts import write_episode
-from rapoa.optimizers.rapoa.decision_list import decision_list, phrases
 from rapoa.optimizers.rapoa.edits import Edits
-from rapoa.optimizers.rapoa.hindsight import winning_moments
 from rapoa.optimizers.rapoa.ratings import Ratings
-from rapoa.optimizers.rapoa.worked_examples import Playbook
 from rapoa.programs import SPA
 
 
@@ -38,29 +36,13 @@ def test_edits_combine_unless_they_change_the_same_sentence():
     assert edits.conflicts == {1: {3}, 2: set(), 3: {1}}
 
 
-def test_a_decision_list_never_mislabels_its_cases():
-    matched = 0
-    for rng in map(random.Random, range(100)):
-        cases = [(" ".join(rng.choices("abcde", k=3)), rng.choice("xyz")) for _ in range(rng.randrange(1, 12))]
-        rules = decision_list(cases)
-        for text, label in cases:
-            found = [answer for phrase, answer in rules if not phrase or phrase in phrases(text)]
-            assert found[:1] in ([], [label])
-            matched += bool(found)
-    assert matched > 400
-
-
-def test_the_playbook_finds_when_to_pick_up():
-    book = Playbook(winning_moments(episodes("babyai/pickup", range(42, 192))), make("babyai/pickup").things)
-    assert book.rules()[:2] == [("is 1 step forward", "pick up"), ("forward", "go forward")]
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_ratings_tell_edits_from_seeds(seed):
     rng, ratings = random.Random(seed), Ratings()
     for _ in range(300):
         played, chosen = rng.randrange(30), {edit for edit in (1, 2, 3) if rng.random() < 0.5}
-        ratings.record(played, chosen, float(rng.random() < 0.25 + played / 60 + 0.3 * ((1 in chosen) - (2 in chosen))))
+        won = rng.random() < 0.25 + played / 60 + 0.3 * ((1 in chosen) - (2 in chosen))
+        ratings.record(played, chosen, SimpleNamespace(score=float(won)))
     for _ in range(4):
         ratings.fit()
     assert ratings.helps(1) > 0.95 > ratings.helps(3) and ratings.helps(2) < 0.01

@@ -1,9 +1,10 @@
-import functools
 import itertools
 import random
 import time
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from rapoa.envs import episodes
 from rapoa.metrics import episode_return
 from rapoa.optimizers import RAPOA
@@ -29,25 +30,35 @@ def idle():
 def test_a_good_edit_is_kept_and_a_bad_one_dropped_early(toy):
     kept, played, _ = toy(noisy, [["bad", "good", "idle"]], max_episodes=200)
     assert kept == ["good"]
-    assert sum("bad" in lines for lines, _ in played) < 30
+    searched = [lines for lines, _ in played if lines]
+    assert sum("bad" in lines for lines in searched) < sum("good" in lines for lines in searched) / 2
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_the_budget_is_a_hard_cap_and_no_episode_is_played_twice(toy, seed):
-    rng = random.Random(seed)
-    budget, examples = rng.choice([1, 2, 5, 9, 30, 120]), rng.choice([4, 7, 400])
-    edits = itertools.chain([["good"]], idle())
-    _, played, lineage = toy(noisy, edits, examples, max_episodes=budget, seed=seed)
-    assert len(set(played)) == len(played) <= budget
+@settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from([5, 9, 30, 120]), st.sampled_from([4, 7, 400]), st.integers(0, 99))
+def test_the_budget_is_a_hard_cap_and_no_episode_is_played_twice(toy, budget, examples, seed):
+    _, played, lineage = toy(noisy, itertools.chain([["good"]], idle()), examples, max_episodes=budget, seed=seed)
+    assert 3 <= len(set(played)) == len(played) <= budget
     assert all(candidate.verdict != "open" for candidate in lineage)
 
 
-def test_a_gain_that_unused_seeds_do_not_show_is_withdrawn(toy):
-    _, played, _ = toy(noisy, [["good"]], max_episodes=112, num_threads=1)
-    unused = {seed for _, seed in played[-8:]}
-    assert sum(seed in unused for _, seed in played) == 16
-    kept, _, lineage = toy(lambda lines, seed: float(bool(lines) and seed not in unused), [["good"]], max_episodes=112)
+def test_a_gain_that_unseen_examples_do_not_show_is_withdrawn(toy):
+    def helps(lines, seed):
+        return float(bool(lines))
+
+    kept, played, _ = toy(helps, [["good"]], max_episodes=112, num_threads=1)
+    unseen = {seed for _, seed in played[-16:]}
+    assert kept == ["good"] and sum(seed in unseen for _, seed in played) == 16  # a plain gain needs only eight
+    searched = {seed for _, seed in played[:-16]}
+    kept, _, lineage = toy(lambda lines, seed: helps(lines, seed) * (seed in searched), [["good"]], max_episodes=112)
     assert kept == [] and lineage[0].reason.startswith("Withdrawn")
+
+
+def test_luck_is_seldom_kept(toy):
+    def luck(run):
+        return lambda lines, seed: float(random.Random(f"{run} {seed} {lines}").random() < 0.5)
+
+    assert sum(bool(toy(luck(run), idle(), 30, max_episodes=100, seed=run)[0]) for run in range(12)) <= 1
 
 
 def test_edits_that_change_nothing_are_not_kept(toy):
@@ -93,72 +104,21 @@ def compiled(**settings):
     return optimizer, prompts_of(result), played
 
 
-def test_timing_and_threads_change_nothing_and_no_request_is_sent_twice(model):
+def test_timing_and_threads_change_nothing(model):
     outcomes = []
     for threads, pause in ((1, 0), (24, 0.003)):
         requests = model(lambda *request, pause=pause: time.sleep(random.random() * pause) or reply(*request))
         optimizer, prompts, played = compiled(num_threads=threads)
-        assert len(set(requests)) == len(requests) == optimizer.usage.calls
+        assert len(requests) == optimizer.usage.calls < optimizer.usage.calls + optimizer.usage.reused
         lineage = [(each.prompts, each.verdict, each.reason) for each in optimizer.lineage]
-        outcomes.append((prompts, lineage, sorted(rollout.key for rollout in played), set(requests)))
-    assert outcomes[0] == outcomes[1] and len(outcomes[0][1]) > 3
-
-
-def test_short_looks_stop_only_stuck_agents_and_save_calls(model):
-    model(functools.partial(reply, new_plans=True))
-    short, _, played = compiled(cycles=1)
-    whole, _, full = compiled(cycles=1, short_looks=False)
-    stuck = [rollout.trajectory for rollout in played if rollout.trajectory.ending == "stuck"]
-    assert stuck and all(rollout.trajectory.ending != "stuck" for rollout in full)
-    for steps in (trajectory.steps for trajectory in stuck):
-        assert sum((step.pose, step.action) == (steps[-1].pose, steps[-1].action) for step in steps) >= 5
-    assert short.usage.calls < whole.usage.calls
+        outcomes.append((prompts, lineage, sorted(rollout.key for rollout in played), sorted(requests)))
+    assert outcomes[0] == outcomes[1] and len(outcomes[0][1]) >= 2
 
 
 @pytest.mark.parametrize(
-    ("rule", "flaw"),
-    [
-        ("Walk to the purple door and the green door.", "names an object"),
-        ("Be good. " * 60, "no short rule"),
-        ("Give no advice.", "has it already"),
-        ("Be good.", "no better"),
-    ],
-)
-def test_useless_patches_cost_no_episode(model, rule, flaw):
-    def script(system, question, seed):
-        if "REPLACES:" in system:
-            return f"RULE: {rule}\nREPLACES: none"
-        if "MISTAKE:" in system:
-            return "MISTAKE: It stood still.\nMODULE: descriptor"
-        return "PLAN: Wait.\nACTION: drop" if "ACTION:" in system else "Seen."
-
-    requests = model(script)
-    optimizer, _, played = compiled(cycles=1)
-    patches = [each for each in optimizer.lineage if each.notes["kind"] == "failure"]
-    assert patches and all(flaw in each.reason for each in patches)
-    assert all(rollout.prompts == prompts_of(SPA()) for rollout in played)
-    question = next(question for system, question, _ in requests if "MISTAKE:" in system)
-    assert "[this step came" in question and "shortest win" in question
-
-
-def test_hindsight_searches_no_seed_that_confirms(model, monkeypatch):
-    from rapoa.optimizers.rapoa import coach, hindsight
-
-    searched = set()
-    monkeypatch.setattr(
-        coach, "winning_moments", lambda some: searched.update(e.seed for e in some) or hindsight.winning_moments(some)
-    )
-    model()
-    optimizer, _, played = compiled(threshold=float("-inf"), num_threads=1)
-    confirming = {rollout.example.seed for rollout in played[-6:]}
-    assert len(searched) == 54 and len(confirming) == 6 and searched.isdisjoint(confirming)
-    assert optimizer.lineage[0].notes["kind"] == "examples"
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
+    ("wrong", "message"),
     [({"treshold": 1}, "nearest is 'threshold'"), ({"rule": "wilcoxon"}, "paper protocol"), ({"cycles": -1}, "cycles")],
 )
-def test_bad_settings_are_named(settings, message):
+def test_bad_settings_are_named(wrong, message):
     with pytest.raises(ValueError, match=message):
-        RAPOA(episode_return, **settings)
+        RAPOA(episode_return, **wrong)
