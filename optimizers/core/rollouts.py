@@ -307,7 +307,6 @@ class Rollouts:
         return rollout
 
     def _score(self, rollout: Rollout, program: dspy.Module, scope: Scope) -> None:
-        @functools.cache
         def advice(name: str) -> str:
             predictors = dict(program.named_predictors())
             calls = [(predictors.get(each), inputs, dspy.Prediction(**out)) for each, inputs, out in rollout.trace]
@@ -320,7 +319,7 @@ class Rollouts:
         rollout.error = ""
         with _failing(rollout, scope, "In the metric, "), self.within(scope.part("metric"), adapter=self._adapter):
             rollout.score, rollout.feedback = self._scorer.score(rollout.example, rollout.prediction)
-            rollout.advice = advice if self._scorer.advises else rollout.advice
+            rollout.advice = functools.cache(advice) if self._scorer.advises else rollout.advice
         if rollout.failed:
             rollout.score, rollout.feedback = self.failures.score, rollout.error
 

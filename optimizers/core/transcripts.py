@@ -140,7 +140,9 @@ def _plain(value: Any) -> Any:
             return "; ".join(f"{call.name}({_text(call.args)})" for call in value.tool_calls)
         case dspy.Reasoning():
             return value.content
-        case BaseModel() | dspy.Example() | Mapping():
+        case BaseModel():
+            return _plain(dict(BaseModel.__iter__(value)))
+        case dspy.Example() | Mapping():
             return {str(name): _plain(each) for name, each in dict(value).items()}
         case list() | tuple():
             return [_plain(each) for each in value]

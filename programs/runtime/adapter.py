@@ -244,8 +244,8 @@ def _is_text(field: Any) -> bool:
 
 def _values(kind: Any) -> dict[str, Any]:
     """Those of a type that has few, by how they are written."""
-    if isinstance(kind, enum.EnumType):
-        return {str(member.value): member for member in kind.__members__.values()}
+    if isinstance(kind, type) and issubclass(kind, enum.Enum):
+        return {str(member.value): member for member in kind}
     few = (True, False) if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
     return {str(value): value for value in few}
 

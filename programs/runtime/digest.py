@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import inspect
 import io
 import json
 import pickle
@@ -34,13 +35,16 @@ def _content(value: Any) -> Any:
     kind = type(value).__qualname__
     if isinstance(value, Set):
         return kind, sorted(map(digest, value))
+    if inspect.isfunction(value):  # such as a tool in a demonstration
+        captured = inspect.getclosurevars(value).nonlocals.values()
+        return value.__qualname__, value.__code__.co_firstlineno, [repr(v) for v in captured if _is_shown_whole(v)]
     if (fields := _fields(value)) is not None:
         return kind, digest(fields)
     try:
         pickler = pickle.Pickler(written := io.BytesIO(), protocol=5)  # only ever written, to be hashed
         pickler.fast = True  # so that it does not matter which equal parts are one object
         pickler.dump(value)
-    except Exception:  # such as a connection or a lambda, which only its address tells from another
+    except Exception:  # such as a connection, which only its address tells from another
         return kind, repr(value), id(value)
     return kind, hashlib.sha256(written.getbuffer()).hexdigest()
 
@@ -48,7 +52,9 @@ def _content(value: Any) -> Any:
 def _fields(value: Any) -> dict[Any, Any] | None:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return dict(value) if isinstance(value, BaseModel | dspy.Example | Mapping) else None
+    if isinstance(value, BaseModel):
+        return dict(BaseModel.__iter__(value))  # some iterate over their text instead
+    return dict(value) if isinstance(value, dspy.Example | Mapping) else None
 
 
 def _is_shown_whole(value: Any) -> bool:

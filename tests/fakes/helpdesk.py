@@ -51,10 +51,11 @@ def reply(system, conversation, seed=None):
 
 
 class Desk(Scripted):
-    """It reads tools' results too."""
+    """It reads tools' results too, and an image's data as if it were text."""
 
     def complete(self, request):
-        texts = (message.text or repr(message.parts) for message in request.messages)
+        parts = [part for message in request.messages for part in message.parts]
+        texts = (str(getattr(part, "data", None) or getattr(part, "text", part)) for part in parts)
         return super().complete(replace(request, messages=(lm15.Message.user("\n".join(texts)),)))
 
 

@@ -52,6 +52,7 @@ PROGRAMS = {
     "pipeline": (Pipeline, str),
     "aforward": (Awaiting, str),
     "pydantic": (lambda: taking(Ticket), lambda text: Ticket(text=text)),
+    "image": (lambda: taking(dspy.Image), lambda text: dspy.Image(f"{PICTURE}{text.replace(' ', '').ljust(12, '+')}")),
     "history": (lambda: taking(dspy.History), lambda text: dspy.History(messages=[{"desk": text}])),
 }
 
@@ -183,6 +184,13 @@ def test_a_rival_plays_typed_inputs(name, kind, wrap):
     result = rival.compile(taking(kind), trainset=tickets(10, wrap))
     assert rival.played >= 6 and rival.result.improved and rival.result.diff
     assert result.demos if name == "bootstrap" else RULE in result.signature.instructions
+
+
+def test_demonstrations_of_react_are_saved_and_played():
+    make = PROGRAMS["react"][0]
+    Rival("bootstrap", right, max_episodes=2).compile(make(), trainset=tickets(4)).save("result.json")
+    (loaded := make()).load("result.json")
+    assert loaded.react.demos and evaluate(loaded, tickets(2), right).scores == [0, 1]
 
 
 def test_a_rival_scores_examples_with_the_same_inputs_by_their_own_labels():

@@ -140,6 +140,8 @@ class Opaque:
         lambda n: dspy.Image(f"data:image/png;base64,AAA{n}"),
         lambda n: dspy.Example(rows=[np.insert(np.zeros(5000), 2500, n)]),
         lambda n: {(1, 2): n, "b": {n, "x"}},
+        lambda n: dspy.Reasoning(content=f"Step {n}."),
+        lambda n: dspy.Tool(lambda: n),
         Opaque,
     ],
 )
