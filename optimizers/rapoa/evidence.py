@@ -23,7 +23,7 @@ type Proposer = Callable[[Prompts, Evidence, Sequence[Candidate]], Iterable[Mapp
 @dataclass
 class Evidence:
     cycle: int
-    played: Sequence[Rollout]  # recent episodes of the incumbent, some with further edits on trial
+    played: Sequence[Rollout]  # recent episodes; those of programs that are most like the incumbent come first
     size: int  # of a sample
     modules: Sequence[str]  # the predictors that may be edited in this cycle
     trainset: Sequence[dspy.Example]  # the examples that may be studied; none of them is used for a final decision

@@ -68,7 +68,7 @@ class Field:
         self.taken = 0  # episodes
         self._known: dict[str, int] = {}  # each change, with the first edit that made it
         self._dropped: set[int] = set()  # edits that had only a short look
-        self._proven: set[int] = set()  # edits that were accepted for what no rating shows
+        self._proven: set[int] = set()  # accepted edits that have shown what no rating does, and are never shed
 
     def render(self, chosen: Set[int]) -> tuple[Prompts, Demos]:
         demos: dict[str, list[Demo]] = {}
@@ -171,6 +171,7 @@ class Field:
         trial.candidate.statistics = {"episodes": len(trial.played)} | rating._asdict()
         self.accepted = self.accepted | {edit} if verdict == "accepted" else self.accepted - {edit}
         if verdict == "accepted":
+            self._proven |= {edit} if any(seed in trial.targets and each.won for seed, each in trial.played) else set()
             self.latest |= dict(trial.played)
         reason = reason or f"{rating.helps:.0%} likely to help, {rating.expected:+.3f} after {len(played)} episodes."
         self._decide(trial.candidate, verdict, reason, played)

@@ -33,6 +33,7 @@ from .window import Window
 
 PER_CYCLE = 3  # candidates taken from one call of the proposer
 MIN_EXAMPLES = 4
+PER_EDIT = 10  # episodes under way for each open edit; more would still be playing after its verdict
 SHOWN, RECENT = 18, 200  # episodes in a sample of the evidence, and in all of it
 EPISODES_PER_CYCLE = 6  # the least, once the field has been filled: proposing costs model calls too
 EXPLORING, MOST_EXPLORED = 0.42, 200  # the share of the budget that hindsight may spend, and episodes
@@ -86,7 +87,7 @@ class Race(Protocol):
         # An edit that came later would have too few episodes left to prove itself.
         while not self.out_of_ideas and self._spare > (self.width // 2 if cycle > 1 else 0):
             if self._wants_edits(cycle) or not self._advance():
-                return self.evidence(cycle, self._nearest(), SHOWN) if self._recent else None
+                return self._evidence(cycle) if self._recent else None
         return None
 
     def gate(self, candidates: Iterator[Candidate]) -> None:
@@ -161,25 +162,28 @@ class Race(Protocol):
         informed = field.taken >= max(PER_CYCLE, int(self.width * IDLE)) and not self._requests
         return informed and room >= PER_CYCLE - 1 and affordable and bool(field.open or not self._window)
 
-    def _nearest(self) -> list[Rollout]:
-        """The episodes whose edits are most like the incumbent's, the newest first."""
+    def _evidence(self, cycle: int) -> Evidence:
+        """The episodes whose edits are most like the incumbent's come first, and of those the newest."""
         accepted = self.field.accepted
         nearest = sorted([*self._recent][::-1], key=lambda entry: (len(accepted - entry[1]), len(entry[1] - accepted)))
-        return [rollout for at, (rollout, chosen) in enumerate(nearest) if at < PER_CYCLE or chosen >= accepted]
+        evidence = self.evidence(cycle, [rollout for rollout, _ in nearest], SHOWN)
+        evidence.episodes = evidence.played[:SHOWN]
+        return evidence
 
     def _advance(self) -> bool:
         """Take in one result, and act on it. False if nothing is under way."""
         while self._requests and self._requests[0].due <= self.field.taken:
             self._admit(self._requests.popleft())
         self._capped = self._capped or self._reserve.reached(self._reserved, len(self._window))
-        while len(self._window) < self.width and self._spare > 0 and self._curious and (deal := self._dealer.deal()):
+        width = min(self.width, PER_EDIT * len(self.field.open) or self.width)
+        while len(self._window) < width and self._spare > 0 and self._curious and (deal := self._dealer.deal()):
             prompts, demos = self.field.render(deal[1])
             self._window.add(self.rollouts.start(prompts, self.searchable[deal[0]], demos=demos), deal)
         if self._window:
             rollout, (seed, chosen) = self._window.take()
             self._recent.append((rollout, chosen))
             self.field.record(seed, chosen, rollout)
-            if self.field.taken % max(1, self.width // 6) == 0 or not self._window:
+            if self.field.taken % max(1, width // 6) == 0 or not self._window:
                 self._judge()
         elif self._requests:
             self._admit(self._requests.popleft())

@@ -92,5 +92,7 @@ def _shaped(episodes: Sequence[Sequence[Move]]) -> tuple[list[Move], np.ndarray]
     rewards -= IDLING * scale * np.array([m.after == m.text and not m.reward for m in moves])
     if late:  # neither rewards nor survival tell on the way, so each step shares in how its episode ended
         ends = np.array([episode[-1].reward for episode in episodes])
-        rewards = hope / 2 * np.array([m.after != m.text for m in moves]) + np.repeat(ends - ends.mean(), len(episodes[0]))
+        rewards = hope / 2 * np.array([m.after != m.text for m in moves]) + np.repeat(
+            ends - ends.mean(), len(episodes[0])
+        )
     return moves, rewards

@@ -1,6 +1,7 @@
 """The default proposer: it asks the others, more often those whose edits are kept, and screens what they offer."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import dspy
@@ -15,21 +16,21 @@ from ..settings import Settings
 from . import demonstrations, reflector, rules
 
 SCREENED = 12  # lessons on which an agent's edit is tried
-PATIENCE = 4  # edits of one kind that may fail in a row
+WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at which it is asked for an edit
 
 
 class Portfolio:
     def __init__(self, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         chars = {role: evidence_chars(settings, lm) for role, lm in lms.items()}
-        self._screening = settings.short_looks
+        self._screening, shown = settings.short_looks, Counter[int]()
         self.proposers: dict[str, Proposer] = {
             rules.KIND: rules.MinedRules(lms["analyzer"], settings.analyzer_tokens),
             demonstrations.KIND: demonstrations.demonstrations,
             reflector.ADDING: reflector.Reflector(
-                reflector.ADDING, lms["analyzer"], settings.analyzer_tokens, chars["analyzer"]
+                reflector.ADDING, lms["analyzer"], settings.analyzer_tokens, chars["analyzer"], shown
             ),
             reflector.REWRITING: reflector.Reflector(
-                reflector.REWRITING, lms["mutator"], settings.mutator_tokens, chars["mutator"]
+                reflector.REWRITING, lms["mutator"], settings.mutator_tokens, chars["mutator"], shown
             ),
         }
         self._mined = 0  # lessons, when rules were last mined
@@ -55,22 +56,24 @@ class Portfolio:
                     return  # further edits are better built on this one
 
     def _due(self, evidence: Evidence, lineage: Sequence[Candidate]) -> list[str]:
-        """The kinds that have no edit on trial, each with a chance that follows its record."""
-        if any(each.verdict == "open" and (each.belief or 0) > 0.9 for each in lineage):
+        """The kinds to ask now. One that has an edit on trial waits, and the others' chances follow their records."""
+        on_trial = [each for each in lineage if each.verdict == "open"]
+        if any((each.belief or 0) > 0.9 for each in on_trial):
             return []
-        due = []
+        busy, chances, due = {each.notes.get("kind") for each in on_trial}, {}, []
         for kind in self.proposers:
             verdicts = [each.verdict for each in lineage if each.notes.get("kind") == kind]
             kept, lost = verdicts.count("accepted"), sum(each in ("rejected", "refused") for each in verdicts)
-            if kind == rules.KIND:
-                if len(evidence.lessons) > 1.5 * self._mined and "open" not in verdicts:
-                    self._mined = len(evidence.lessons)
-                    due.append(kind)
-            elif "open" not in verdicts and (kind != reflector.REWRITING or lineage):
-                patient = lost < PATIENCE or "accepted" in verdicts[-PATIENCE:]
-                paying = evidence.rng.betavariate(1 + 2 * kept, 1 + lost) > (0.2 if patient else 0.4)
-                idle = all(each.verdict != "open" for each in lineage) and kind == reflector.ADDING
-                due += [kind] * (paying or idle or not verdicts)
+            chances[kind] = evidence.rng.betavariate(1 + kept, 1 + 2 * lost) if verdicts else 1
+        if rules.KIND not in busy and len(evidence.lessons) > 1.5 * self._mined:
+            self._mined = len(evidence.lessons)
+            due.append(rules.KIND)
+        if demonstrations.KIND not in busy and chances[demonstrations.KIND] > WORTHWHILE:
+            due.append(demonstrations.KIND)
+        # Two reflections on the same instructions would write the same rules twice.
+        asked = max(reflector.KINDS, key=chances.__getitem__)
+        if busy.isdisjoint(reflector.KINDS) and (chances[asked] > WORTHWHILE or not on_trial):
+            due.append(asked)
         return due
 
 

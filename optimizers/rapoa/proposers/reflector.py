@@ -17,8 +17,8 @@ from ...core.transcripts import clip, write_episode
 from ..evidence import Evidence
 from ..hindsight import Lesson
 
-ADDING, REWRITING = "reflection", "rewrite"  # the kinds of edit
-FEWEST, MOST = 8, 32  # failures in a question; it grows while the model's edits are kept
+KINDS = ADDING, REWRITING = "reflection", "rewrite"  # the kinds of edit
+FEWEST, MOST = 10, 40  # failures in a question; it grows while the model's edits are kept
 LEAST_CHARS = 2400  # of evidence in a question
 MODULES = 3  # that are asked about in one cycle
 TRIES = 2  # questions that one example's failure may be shown in
@@ -37,10 +37,11 @@ class Reflect(dspy.Signature):
 class Reflector:
     """Adds rules to a module's instructions, or if `kind` is `REWRITING`, writes them anew."""
 
-    def __init__(self, kind: str, lm: dspy.BaseLM | None, max_tokens: int, chars: int) -> None:
+    def __init__(self, kind: str, lm: dspy.BaseLM | None, max_tokens: int, chars: int, shown: Counter[int]) -> None:
+        """`shown` counts the questions that each example's failure has been in."""
         self.kind, self._chars = kind, max(LEAST_CHARS, chars)
         role, prompt = ("analyzer", "extender") if kind == ADDING else ("mutator", "reviser")
-        self._ask, self._shown = Role(role, Reflect, prompt, lm, max_tokens), Counter[int]()
+        self._ask, self._shown = Role(role, Reflect, prompt, lm, max_tokens), shown
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
         own = [each for each in lineage if each.notes.get("kind") in (ADDING, REWRITING)]
@@ -48,9 +49,7 @@ class Reflector:
         failures = [each for each in evidence.failures if self._shown[id(each.example)] < TRIES]
         if not failures:
             return
-        failures = _alike(
-            sorted(evidence.rng.sample(failures, len(failures)), key=lambda r: self._shown[id(r.example)]), count
-        )
+        failures = _alike(sorted(failures, key=lambda each: self._shown[id(each.example)]), count)
         self._shown.update(id(each.example) for each in failures)
         modules = evidence.rng.sample(evidence.modules, min(MODULES, len(evidence.modules)))
         works = [functools.partial(self._edit, name, prompts, evidence, own, failures) for name in modules]
@@ -136,7 +135,7 @@ def _fields(fields: Any) -> str:
 
 
 def _alike(failures: Sequence[Rollout], count: int) -> list[Rollout]:
-    """The first ones, with those that resemble the very first before the others, so that a pattern shows."""
+    """The first ones, in an order that puts like ones together, so that a pattern shows."""
     return sorted(failures[:count], key=lambda each: -_likeness(each, failures[0]))
 
 
