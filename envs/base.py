@@ -1,6 +1,5 @@
 """What every text environment offers."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -68,7 +67,6 @@ class TextEnv(gymnasium.Env[Observation, str]):
     size: int | None = None  # how many different episodes there are, from seed 0 on, if they are few
     agent: str = ""  # the shipped agent that plays it, if not the usual ones
     free: bool = False  # whether an episode without a model costs nothing, so that no budget counts it
-    things: re.Pattern[str] | None = None  # finds the name of an object in a mission or a scene
 
     def __init__(self) -> None:
         self.observation_space = spaces.Dict({"mission": AnyText(), "text": AnyText()})  # pyright: ignore

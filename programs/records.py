@@ -51,14 +51,6 @@ class Step(BaseModel, frozen=True):
     omitted: bool = False  # whether its texts were dropped to save memory
     view: View | None = None
 
-    @property
-    def pose(self) -> str:
-        return self.facts.get("pose", "")
-
-    @property
-    def carrying(self) -> str:
-        return self.facts.get("carrying", "")
-
     def __hash__(self) -> int:
         return hash((self.scene, self.action, self.summary, self.plan))
 

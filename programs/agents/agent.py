@@ -52,10 +52,6 @@ class Agent(dspy.Module):
         """The fields of the step that the agent fills in: `action`, and any of `summary`, `plan`, `parse_failed`."""
         raise NotImplementedError
 
-    def ideal_calls(self, mission: str, step: Step) -> dict[str, dict[str, str]]:
-        """For each predictor, the inputs and outputs that matter in a call that would have produced this step."""
-        return {}
-
     def for_env(self, env: str) -> Self:
         """This agent, or a copy in which each prompt that has not been edited is that environment's."""
         changes = {

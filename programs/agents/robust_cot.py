@@ -43,7 +43,3 @@ class RobustCoT(Agent):
             scene=seen.scene,
         )
         return {"plan": reply.reasoning, "action": reply.action}
-
-    def ideal_calls(self, mission: str, step: Step) -> dict[str, dict[str, str]]:
-        reasoning = f"{step.summary} {step.plan}"
-        return {"player": {"mission": mission, "scene": step.scene, "reasoning": reasoning, "action": step.action}}

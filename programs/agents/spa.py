@@ -64,10 +64,3 @@ class SPA(Agent):
         if plan.strip(' ."*').lower() in ("", "no changes", "no change"):
             plan = past[-1].plan if past else ""
         return {"summary": summary, "plan": plan, "action": reply.action, "parse_failed": not summary}
-
-    def ideal_calls(self, mission: str, step: Step) -> dict[str, dict[str, str]]:
-        carrying = {"carrying": step.facts["carrying"]} if "carrying" in step.facts else {}
-        return {
-            "descriptor": {"mission": mission, "scene": step.scene, "summary": step.summary},
-            "actor": {**carrying, "summary": step.summary, "plan": step.plan, "action": step.action},
-        }

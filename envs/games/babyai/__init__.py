@@ -27,7 +27,6 @@ class BabyAI(TextEnv):
     free = True
     actions = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle")  # in Minigrid's order
     default_action = "go forward"
-    things = THINGS
 
     def __init__(self, task: str, distractors: int = 8) -> None:
         if not isinstance(distractors, int) or not 0 <= distractors <= MAX_DISTRACTORS:
