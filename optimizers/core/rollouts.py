@@ -61,9 +61,6 @@ class Episode(NamedTuple):
     scope: Scope
 
 
-Job = Episode  # until its importers have switched
-
-
 class Rollouts:
     def __init__(
         self,
@@ -201,9 +198,7 @@ class Rollouts:
         jobs = [self.start(prompts, example, demos=demos) for example in examples]
         return [job.future.result() for job in jobs]
 
-    def start(
-        self, prompts: Prompts, example: dspy.Example, short_look: bool = False, demos: Demos | None = None
-    ) -> Episode:
+    def start(self, prompts: Prompts, example: dspy.Example, demos: Demos | None = None) -> Episode:
         # `False` is part of the name under which journals hold an episode's sampled replies.
         scope = self._scope(digest(prompts, example.toDict(), False, *filter(None, [demos])))
         return Episode(self._begin(lambda: self.variant(prompts, demos), example, scope), scope)
