@@ -1,4 +1,7 @@
 import ast
+import graphlib
+import re
+from collections import defaultdict
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -46,3 +49,39 @@ def test_each_folder_imports_only_those_below_it_and_only_relatively(folder):
 )
 def test_a_breach_is_found(line):
     assert breaches(f"def late():\n    {line}", "rapoa.metrics")
+
+
+def circle(sources):
+    """A circle among modules, or among the parts of one folder, given each module's source; None if there is none."""
+    modules, parts = defaultdict(set), defaultdict(set)
+    packages = {name.removesuffix(".__init__") for name in sources}
+    for name, source in sources.items():
+        own = name.removesuffix(".__init__").split(".")
+        for imported, _ in imports(source, name.rpartition(".")[0]):
+            if (other := imported if imported in packages else imported.rpartition(".")[0]) not in packages:
+                continue
+            modules[".".join(own)].add(other)
+            if apart := [at for at, pair in enumerate(zip(own, other.split("."), strict=False), 1) if len({*pair}) > 1]:
+                parts[".".join(own[: apart[0]])].add(".".join(other.split(".")[: apart[0]]))
+    try:
+        for graph in (modules, parts):
+            graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+
+
+def test_no_modules_or_subfolders_import_each_other_in_a_circle():
+    files = [file for folder in MAY_IMPORT for file in (ROOT / folder).rglob("*.py")]
+    sources = {".".join(["rapoa", *file.relative_to(ROOT).with_suffix("").parts]): file.read_text() for file in files}
+    assert len(sources) > 100 and circle(sources) is None
+
+
+def test_a_circle_between_subfolders_is_found():
+    sources = {"p.a.x": "from ..b.y import f", "p.b.y": "", "p.b.z": "from ..a.w import g", "p.a.w": ""}
+    assert set(circle(sources)) == {"p.a", "p.b"}
+
+
+def test_no_game_is_named_in_generic_code():
+    games = re.compile(r"(?i)baby.?ai|minigrid|crafter|textworld|nethack|minihack|vault|appworld|textarena")
+    files = [file for folder in ("programs", "optimizers") for file in (ROOT / folder).rglob("*.py")]
+    assert files and [file.name for file in files if games.search(file.read_text())] == []

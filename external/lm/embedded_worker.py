@@ -17,17 +17,20 @@ from pathlib import Path
 from typing import Any
 
 import openvino_genai
+import psutil
 
 genai: Any = openvino_genai
 # Integer arithmetic on the 8-bit weights, which OpenVINO uses only at this precision, beats bfloat16.
 PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
+# Gigabytes for the keys and values of prompts that come again: a sixth of the memory. One holds 27,000 tokens of a 3B.
+CACHE = max(1, min(4, psutil.virtual_memory().total // 6 // 2**30))
 MOST_RUNNING = 24  # more would only crowd cached prompts out of memory
 
 
 @dataclass
-class Job:
+class Request:
     id: int
-    prefix: int  # stands for the system prompt
+    prefixes: set[int]  # stand for the system prompt, and for all that comes before the last message
     tokens: Any
     config: Any
     handle: Any = None
@@ -36,14 +39,14 @@ class Job:
 class Worker:
     def __init__(self, folder: str, context: int, output: Any) -> None:
         scheduler = genai.SchedulerConfig()
-        scheduler.cache_size, scheduler.max_num_batched_tokens, scheduler.enable_prefix_caching = 1, 256, True
+        scheduler.cache_size, scheduler.max_num_batched_tokens, scheduler.enable_prefix_caching = CACHE, 256, True
         self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", PROPERTIES)
         self.tokenizer = self.pipeline.get_tokenizer()
         # A template that prints today's date would give other replies tomorrow.
         self.template = re.sub(r"strftime_now\([^)]*\)", '"01 July 2025"', self.tokenizer.chat_template)
         self.context, self.output = context, output
-        self.waiting: list[Job] = []
-        self.running: list[Job] = []
+        self.waiting: list[Request] = []
+        self.running: list[Request] = []
         self.cached: set[int] = set()
 
     def accept(self, request: dict[str, Any]) -> None:
@@ -62,13 +65,13 @@ class Worker:
         if request["pattern"]:
             config.structured_output_config = genai.StructuredOutputConfig(regex=request["pattern"])
         config.validate()
-        self.waiting.append(Job(request["id"], hash(str(messages[0])), tokens, config))
+        self.waiting.append(Request(request["id"], {hash(str(messages[:1])), hash(str(messages[:-1] or messages))}, tokens, config))
 
     def step(self) -> None:
-        # Requests that start together would each compute a new system prompt, so one goes ahead of the others.
+        # Requests that start together would each compute a new prefix, so one goes ahead of the others.
         for job in list(self.waiting):
-            first = all(other.prefix != job.prefix for other in self.running)
-            if len(self.running) < MOST_RUNNING and (first or job.prefix in self.cached):
+            new = job.prefixes - self.cached
+            if len(self.running) < MOST_RUNNING and all(new.isdisjoint(other.prefixes) for other in self.running):
                 job.handle = self.pipeline.add_request(job.id, job.tokens, job.config)
                 self.waiting.remove(job)
                 self.running.append(job)
@@ -77,7 +80,7 @@ class Worker:
             release_weight_file()
         for job in list(self.running):
             if job.handle.can_read():
-                self.cached.add(job.prefix)
+                self.cached |= job.prefixes
             if (status := job.handle.get_status().name) == "RUNNING":
                 continue
             self.running.remove(job)

@@ -78,7 +78,7 @@ class RAPOA(Optimizer[Settings]):
         key = run_key(rollouts, about, trainset[0], len(valset or ()), free=(*ADJUSTABLE, "examples"))
         result = None
         with self._searching(rollouts, about, key, self._helpers.values()):
-            if isinstance(protocol, Race) and not self.proposer and self.settings.limits[0]:
+            if getattr(propose, "explores", False) and self.settings.limits[0]:
                 protocol.study()
             for cycle in itertools.takewhile(lambda n: n <= self.settings.limits[0], itertools.count(1)):
                 if (evidence := protocol.play(cycle)) is None:

@@ -18,8 +18,7 @@ from ..core.result import UNMEASURED, Result
 from ..core.rollout import Rollout
 from ..core.rollouts import Rollouts
 from .evidence import Evidence
-from .hindsight import Source
-from .hindsight.labels import Labels
+from .hindsight import Source, source_for
 from .settings import Settings
 
 BARREN_LIMIT = 8  # cycles in a row with nothing to play, after which a run with no limit on cycles ends
@@ -59,7 +58,11 @@ class Protocol(ABC):
 
     @functools.cached_property
     def hindsight(self) -> Source:
-        return Labels(self.rollouts.program, self.searchable)
+        """Unless `study` has been called, it spends no episode."""
+        return source_for(self.rollouts, self.searchable, 0, self.settings.seed)
+
+    def study(self) -> None:  # noqa: B027
+        """Let hindsight spend part of the budget on exploring, if the protocol allows that."""
 
     @property
     def out_of_ideas(self) -> bool:

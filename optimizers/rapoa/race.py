@@ -79,7 +79,6 @@ class Race(Protocol):
         self._reserved, self._closing, self._capped = 2 * len(self.unseen), False, False
 
     def study(self) -> None:
-        """Have hindsight do what costs episodes, before any is dealt."""
         episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING))
         self.hindsight: Source = source_for(self.rollouts, self.searchable, episodes, self.settings.seed)
 

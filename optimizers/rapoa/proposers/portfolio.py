@@ -20,6 +20,8 @@ WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at
 
 
 class Portfolio:
+    explores = True
+
     def __init__(self, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         chars = {role: evidence_chars(settings, lm) for role, lm in lms.items()}
         self._screening, shown = settings.short_looks, Counter[int]()
