@@ -32,7 +32,7 @@ def reply(system, question, seed=None):
     knows = RULE in system or re.search(r"<desk>\s*logistics", earlier)
     desk = "Logistics" if knows and "parcel" in ticket else "billing"
     names = re.findall(r"^\d+\. `(\w+)`", system.partition("Your output fields are:")[2], re.MULTILINE)
-    values = {"desk": desk, "next_tool_name": "finish", "next_tool_args": "{}"}
+    values = {"desk": desk, "tool_calls": '{"tool_calls": [{"name": "submit", "args": {"total": "29"}}]}'}
     return "\n".join(f"<{name}>{values.get(name, RULE)}</{name}>" for name in names)
 
 
