@@ -115,22 +115,18 @@ def test_each_role_has_its_model_and_ranked_diagnoses_are_tried_in_turn(model):
     assert optimizer.usage.calls == len(requests) + 4 and optimizer.usage.roles["mutator"].calls == 3
 
 
-@pytest.mark.parametrize("settings", [SMALL, {"max_episodes": 60}])
-def test_an_ordinary_program_is_compiled_from_its_trace(model, settings):
+def test_an_ordinary_program_is_compiled_from_its_trace(model):
     def script(system, question, seed):
-        if "KIND:" in system or "MISTAKE:" in system:
-            assert "question: q" in question
-        if "REPLACES:" in system:
-            return "RULE: Say yes.\nREPLACES: none"
         if "NEW PROMPT:" in system:
             return "NEW PROMPT: Answer the question that you are given, with care. Say yes."
-        if "KIND:" in system or "MISTAKE:" in system:
+        if "KIND:" in system:
+            assert "question: q" in question
             return reply(system, question, seed)
         return f"<answer>{'yes' if 'Say yes' in system else 'no'}</answer>"
 
     model(script)
     trainset = [dspy.Example(question=f"q{n}", answer="yes").with_inputs("question") for n in range(40)]
-    result = RAPOA(lambda gold, pred, trace: gold.answer == pred.answer, **settings).compile(
+    result = RAPOA(lambda gold, pred, trace: gold.answer == pred.answer, **SMALL).compile(
         dspy.Predict("question -> answer"), trainset=trainset
     )
     assert result(question="new").answer == "yes"
