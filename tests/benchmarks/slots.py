@@ -44,7 +44,7 @@ class SimulatedServer:
         return seconds
 
     def __call__(self, system: str, question: str, seed: int | None) -> str:
-        proposing = any(label in system for label in ("KIND:", "MISTAKE:", "REPLACES:", "NEW PROMPT:"))
+        proposing = any(label in system + question for label in ("KIND:", "NEW PROMPT:", "Request: Write the"))
         self.slots.submit(time.sleep, self.draw(proposing=proposing)).result()
         return self.script(system, question, seed)
 
