@@ -32,6 +32,7 @@ GAMES = {
     "nethack": ("hosted:NetHack", "score"),
     "vault": ("vault:Vault", "default"),
     "gates": ("gates:Gates", "default"),
+    "greenhouse": ("greenhouse:Greenhouse", "default"),
     "gym": ("gym:gym", ""),
     "textarena": ("hosted:TextArena", ""),
     "gem": ("hosted:GEM", ""),

@@ -32,7 +32,9 @@ def paired(first: Sequence[float], second: Sequence[float]) -> Paired:
     differences = [round(b - a, 12) for a, b in zip(first, second, strict=True)]
     nonzero = [d for d in differences if d]
     wins = sum(d > 0 for d in nonzero)
-    return Paired(len(differences), *over_runs([differences], signed=True), wins, len(nonzero) - wins, _signed_rank(nonzero))
+    return Paired(
+        len(differences), *over_runs([differences], signed=True), wins, len(nonzero) - wins, _signed_rank(nonzero)
+    )
 
 
 def _signed_rank(differences: list[float]) -> float | None:

@@ -2,13 +2,11 @@
 
 import hmac
 import json
-import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from dspy import lm15
 from starlette.applications import Starlette
@@ -102,76 +100,3 @@ def _response(answer: Answer, streamed: bool = False) -> Response:
     choice["delta"] = choice.pop("message")
     chunk = json.dumps(answer.body | {"object": "chat.completion.chunk"})
     return Response(f"data: {chunk}\n\ndata: [DONE]\n\n", media_type="text/event-stream")
-
-
-class ChatServer(ThreadingHTTPServer):
-    """Serves until its `with` block ends. `answer` may return None to drop the connection."""
-
-    request_queue_size = 1024
-
-    def __init__(
-        self,
-        answer: Callable[[dict[str, Any]], Answer | None],
-        models: Sequence[str],
-        port: int = 0,
-        key: str | None = None,
-    ) -> None:
-        super().__init__((HOST, port), _Handler)
-        self.answer, self.models, self.key, self.stopped = answer, models, key, False
-        self.url = f"http://{HOST}:{self.server_port}/v1"
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.stopped = True
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: Any
-
-    def handle(self) -> None:
-        try:
-            super().handle()
-        except ConnectionError:  # the client has gone, and needs no answer
-            self.close_connection = True
-
-    def do_GET(self) -> None:
-        models = [{"id": name, "object": "model"} for name in self.server.models]
-        self._send(self._refusal("/v1/models") or Answer(200, {"object": "list", "data": models}))
-
-    def do_POST(self) -> None:
-        length = self.headers.get("Content-Length", "")
-        if not length.isdecimal() or int(length) > MAX_BYTES:
-            self.close_connection = True
-            return self._send(refusal(413, f"A request needs a Content-Length of at most {MAX_BYTES:,}."))
-        try:
-            body = dict(json.loads(self.rfile.read(int(length))))
-        except ValueError, TypeError, RecursionError:
-            return self._send(refusal(400, "The request is not a JSON object."))
-        self._send(None if self.server.stopped else self._refusal("/v1/chat/completions") or self.server.answer(body))
-
-    def _refusal(self, path: str) -> Answer | None:
-        given = self.headers.get("Authorization", "").encode()
-        if self.server.key and not hmac.compare_digest(given, f"Bearer {self.server.key}".encode()):
-            return refusal(401, "The key is wrong.")
-        return None if self.path == path else refusal(404, "No such path.")
-
-    def _send(self, answer: Answer | None) -> None:
-        if answer is None:
-            self.close_connection = True
-            return
-        data = json.dumps(answer.body).encode()
-        self.send_response(answer.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **answer.headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

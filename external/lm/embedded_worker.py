@@ -65,7 +65,9 @@ class Worker:
         if request["pattern"]:
             config.structured_output_config = genai.StructuredOutputConfig(regex=request["pattern"])
         config.validate()
-        self.waiting.append(Request(request["id"], {hash(str(messages[:1])), hash(str(messages[:-1] or messages))}, tokens, config))
+        self.waiting.append(
+            Request(request["id"], {hash(str(messages[:1])), hash(str(messages[:-1] or messages))}, tokens, config)
+        )
 
     def step(self) -> None:
         # Requests that start together would each compute a new prefix, so one goes ahead of the others.

@@ -1,7 +1,7 @@
-# A first result within ten minutes on two CPU cores, with the embedded model.
-env: babyai/goto
-prompts: plain
-max_steps: 24
-max_episodes: 42
+# A first result within five minutes on two CPU cores, with the embedded model.
+env: greenhouse/default
+agent: chat
+history: 0
+max_episodes: 60
 cycles: 2
-test_seeds: 500-511
+test_seeds: 500-519
