@@ -22,7 +22,7 @@ from ..jobs.job import Job, single
 from ..tasks.task import CHARS_PER_TOKEN
 
 EXAMPLES = 3
-LEAST_CHARS = 1000  # of a question, besides the prompts that it is about
+LEAST_CHARS = 2000  # of a question, besides the prompts that it is about
 
 
 def run(flags: dict[str, Any]) -> Output:

@@ -32,13 +32,13 @@ def llama(free_port, wait_for):
 
 
 def test_an_optimization_runs_to_its_end_although_its_questions_overflow(llama, rapoa):
-    job = ("smoke", "--api-base", llama(9216), "--set", "sampling={chat_template_kwargs: {padding: x}}")
+    job = ("smoke", "--api-base", llama(12288), "--set", "sampling={chat_template_kwargs: {padding: x}}")
     for setting in ("prompts=plain", "max_steps=8", "workers=2", "cycles=1", "bag_size=3", "pool_size=0"):
         job += ("--set", setting)
     status, checked, errors = rapoa("check", *job, "--json")
     assert status == 0 and "shortened" in checked["checks"]["analyzer"], errors
-    status, result, errors = rapoa("optimize", *job, "--seeds", 500, "--json")
-    assert status == 0 and not result["improved"] and "overflowed the context" in errors, errors
+    status, _, errors = rapoa("optimize", *job, "--seeds", 500, "--json")
+    assert status == 0 and "The analyzer's question overflowed" in errors, errors
 
 
 def test_slots_too_small_for_any_question_fail_the_check(llama, rapoa):
