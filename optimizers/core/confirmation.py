@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from operator import attrgetter
-from statistics import fmean
+from statistics import fmean, pvariance
 
 import dspy
 
@@ -34,6 +34,15 @@ def hold_out(
         return examples, rng.sample(valset, min(most, len(valset)))
     held = min(most, int(len(examples) * share))
     return examples[held:], examples[:held]
+
+
+def examples_needed(start: Sequence[float], result: Sequence[float]) -> float:
+    """To confirm the gain that these scores suggest, less its standard error. A large gain needs few."""
+    if min(len(start), len(result)) < 3:
+        return math.inf
+    spreads = [pvariance(each) for each in (start, result)]
+    gain = fmean(result) - fmean(start) - math.sqrt(spreads[0] / len(start) + spreads[1] / len(result))
+    return max(FIRST_LOOK + 2, math.ceil(8 * sum(spreads) / gain**2)) if gain > 1e-12 else math.inf
 
 
 def lead(differences: Sequence[float]) -> float:

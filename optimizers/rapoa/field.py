@@ -168,7 +168,7 @@ class Field:
     def close(self, edit: int, verdict: Verdict, reason: str = "") -> None:
         trial, rating = self.trials[edit], self.ratings.rate(edit, self.accepted)
         played = [rollout for _, rollout in trial.played] if self.open.pop(edit, None) else []
-        trial.candidate.statistics = {"episodes": len(trial.played)} | rating._asdict()
+        trial.candidate.statistics = {"episodes": len(trial.played), **rating._asdict()}
         self.accepted = self.accepted | {edit} if verdict == "accepted" else self.accepted - {edit}
         if verdict == "accepted":
             self._proven |= {edit} if any(seed in trial.targets and each.won for seed, each in trial.played) else set()

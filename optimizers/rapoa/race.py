@@ -17,7 +17,7 @@ import dspy
 from ...envs.errors import BadInput
 from ..core.candidates import Candidate
 from ..core.caps import Reserve
-from ..core.confirmation import confirm, hold_out
+from ..core.confirmation import confirm, examples_needed, hold_out
 from ..core.events import Best, Noted, emit
 from ..core.result import Result
 from ..core.rollout import Rollout
@@ -26,7 +26,7 @@ from ..core.settings import ADJUSTABLE
 from .dealer import Deal, Dealer
 from .evidence import Evidence
 from .field import Field
-from .hindsight import Source, source_for
+from .hindsight import source_for
 from .protocol import Protocol
 from .settings import Settings
 from .window import Window
@@ -80,7 +80,7 @@ class Race(Protocol):
 
     def study(self) -> None:
         episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING))
-        self.hindsight: Source = source_for(self.rollouts, self.searchable, episodes, self.settings.seed)
+        self.hindsight = source_for(self.rollouts, self.searchable, episodes, self.settings.seed)
 
     def play(self, cycle: int) -> Evidence | None:
         # An edit that came later would have too few episodes left to prove itself.
@@ -164,7 +164,8 @@ class Race(Protocol):
     def _evidence(self, cycle: int) -> Evidence:
         """The episodes whose edits are most like the incumbent's come first, and of those the newest."""
         accepted = self.field.accepted
-        nearest = sorted([*self._recent][::-1], key=lambda entry: (len(accepted - entry[1]), len(entry[1] - accepted)))
+        newest = reversed(self._recent)
+        nearest = sorted(newest, key=lambda entry: (len(accepted - entry[1]), len(entry[1] - accepted)))
         evidence = self.evidence(cycle, [rollout for rollout, _ in nearest], SHOWN)
         evidence.episodes = evidence.played[:SHOWN]
         return evidence
@@ -220,9 +221,11 @@ class Race(Protocol):
     def _judge(self, final: bool = False) -> None:
         self.field.judge(final, self._spare <= 0)
         self._announce()
-        # The larger the gain, the fewer examples it takes to confirm it.
-        gain = self.field.ratings.share(self.field.accepted) - self.field.ratings.share(frozenset())
-        self._reserved = 2 * min(len(self.unseen), max(12, math.ceil(4 / max(gain, 0.1) ** 2)))
+        accepted = self.field.accepted
+        start, best = (
+            [r.score for r, edits in self._recent if keep(edits)] for keep in (accepted.isdisjoint, accepted.issubset)
+        )
+        self._reserved = 2 * min(len(self.unseen), examples_needed(start, best) if accepted else math.inf)
 
     def _announce(self) -> None:
         self.incumbent, self.demos = self.field.render(self.field.accepted)

@@ -147,11 +147,7 @@ class Ratings:
 
     def score(self, edits: Set[int]) -> float:
         """The estimated mean score of the program with these edits."""
-        return float(self._low + self._range * self.share(edits))
-
-    def share(self, edits: Set[int]) -> float:
-        """The same, from 0 for the lowest score seen to 1 for the highest."""
-        return float(expit(self.skill(edits) + self._eases).mean())
+        return float(self._low + self._range * expit(self.skill(edits) + self._eases).mean())
 
     def skill(self, edits: Iterable[int]) -> float:
         return self._posterior(BASE)[0] + sum(self._posterior(("edit", edit))[0] for edit in sorted(edits))

@@ -19,6 +19,10 @@ class Memory:
     def get(self, key: str) -> str | None:
         return self._texts.get(key)
 
+    def spent(self) -> list[tuple[str, int, int]]:
+        """For each model, the prompt and completion tokens that earlier processes paid for."""
+        return []
+
     def put(self, key: str, text: str) -> None:
         self._texts[key] = text
 

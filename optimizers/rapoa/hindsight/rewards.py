@@ -23,6 +23,7 @@ from .values import Move, Values
 
 FREE_EPISODES, MOST_STEPS, LONGEST = 400, 6000, 100  # of exploring: where it is free, in all, and in one episode
 BLIND = 6  # episodes that are played at random before the first fit
+MASTERED = 8  # episodes in a row with the best return, after which exploring that is not free ends
 SURE = 1.3  # standard deviations by which an action must trail the best to count as wrong
 REPEATS = 4  # the most lessons for one scene
 STALE = 1.3  # how many times the episodes of the last fit call for a new one
@@ -57,7 +58,7 @@ class Rewards:
         """Thompson sampling: an action is played about as often as it is likely to be the best."""
         paths, values, due, steps = self._explored, None, BLIND, 0
         rated: dict[str, dict[str, tuple[float, float]]] = {}
-        varied = False
+        varied, returns = False, list[float]()
 
         def choose(mission: str, scene: str, actions: Sequence[str]) -> str:
             if (text := _text(mission, scene, varied)) not in rated:
@@ -77,6 +78,9 @@ class Rewards:
                     charge()
                 paths.append(path)
                 steps += len(path.steps)
+                returns.append(sum(step.reward for step in path.steps))
+                if charge and len(paths) > 2 * MASTERED and min(returns) < max(returns) == min(returns[-MASTERED:]):
+                    break
                 if len(paths) == due < episodes:
                     varied, due = _varied(paths), due + max(4, due // 4)
                     values, rated = Values(self._moves(paths)), {}

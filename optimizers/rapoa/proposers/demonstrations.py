@@ -19,10 +19,9 @@ def demonstrations(prompts: Prompts, evidence: Evidence, lineage: Sequence[Candi
     """First a spread of the answers. Later, examples that the program still gets wrong."""
     offered = [each.demos for each in lineage if each.verdict != "refused"]
     taken = {digest(demo) for demos in (demos_of(evidence.program), *offered) for own in demos.values() for demo in own}
-    failed = {id(each.example) for each in evidence.failures} if taken else set()
-    lessons = spread(evidence.rng.sample(evidence.lessons, len(evidence.lessons)))
-    lessons.sort(key=lambda lesson: id(lesson.example) not in failed or bool(lesson.moment))
-    demos, used = shown(evidence, lessons, BATCH, taken)
+    lessons = evidence.rng.sample(evidence.lessons, len(evidence.lessons))
+    missed = spread(_missed(evidence, lessons))[: BATCH * 3 // 4] if taken else []
+    demos, used = shown(evidence, [*missed, *spread(lessons)], BATCH, taken)
     if used:
         change = f"{len(used)} demonstrations from {evidence.hindsight().origin}."
         yield Proposal(
@@ -32,6 +31,22 @@ def demonstrations(prompts: Prompts, evidence: Evidence, lineage: Sequence[Candi
             belief=BELIEFS[bool(taken)],
             shown=[each.example for each in used if not each.moment],
         )
+
+
+def _missed(evidence: Evidence, lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Those that the program got wrong when it last met them."""
+    failed = {id(each.example) for each in evidence.failures}
+    records = (each.trajectory for each in reversed(evidence.played) if each.trajectory)
+    taken = {step.scene: step.action for record in records for step in record.steps}
+    return [
+        each
+        for each in lessons
+        if (
+            taken.get(each.moment.step.scene, each.answer) not in each.right
+            if each.moment
+            else id(each.example) in failed
+        )
+    ]
 
 
 def spread(lessons: Sequence[Lesson]) -> list[Lesson]:

@@ -15,7 +15,7 @@ from ..hindsight import Lesson
 from ..settings import Settings
 from . import demonstrations, reflector, rules
 
-SCREENED = 12  # lessons on which an agent's edit is tried
+SCREENED = 12  # lessons on which an agent's edit is tried; twice as many if the agent gets most of them right
 WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at which it is asked for an edit
 
 
@@ -85,9 +85,13 @@ def _screened(offers: Iterator[Proposal], evidence: Evidence, steps: Sequence[Le
     for proposal in offers:
         demos = [demo for own in proposal.demos.values() for demo in own]
         unseen = (each for each in steps if not any(demo in demos for demo in evidence.calls(each).values()))
-        some = list(itertools.islice(itertools.chain(unseen, steps), min(SCREENED, len(steps))))
-        asked = [each for each in some if each not in before]
-        before |= zip(asked, evidence.screen(asked), strict=True)
+        pool = list(dict.fromkeys([*itertools.islice(unseen, 2 * SCREENED), *steps[:SCREENED]]))
+        for size in (SCREENED, 2 * SCREENED):
+            some = pool[:size]
+            asked = [each for each in some if each not in before]
+            before |= zip(asked, evidence.screen(asked), strict=True)
+            if sum(before[each] for each in some) < 0.7 * len(some):
+                break
         if all(before[each] for each in some):  # these steps have nothing left to tell
             yield proposal
             continue

@@ -37,7 +37,7 @@ class MinedRules:
         self._sort = Role("analyzer", Sort, "sorter", lm, max_tokens)
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
-        """The same rules in two wordings, since models differ in which they follow. They are alternatives."""
+        """The same rules in several forms, since models differ in which they follow. They are alternatives."""
         lessons = evidence.rng.sample(evidence.lessons, len(evidence.lessons))
         rules, covered, precision = mine([(lesson.text, lesson.right) for lesson in lessons if lesson.answer])
         if precision < PRECISION or covered < COVERAGE or not rules:
@@ -50,20 +50,16 @@ class MinedRules:
             line for each in lineage if each.notes.get("kind") == KIND for line in each.notes["rules"].splitlines()
         }
         kept = "\n".join(line for line in prompts[module[0]].splitlines() if line not in earlier)
-        for write in (_arrows, _sentences):
+        for write, added in ((_arrows, used), (_sentences, used), *[(_arrows, [])] * bool(used)):
             text = "\n".join(write(conditions, answer) for conditions, answer in _grouped(rules, names))
             change = f"{len(text.splitlines())} rules mined from {evidence.hindsight().origin}"
+            change += f", and {len(added)} demonstrations." if added else "."
             yield Proposal(
                 {module[0]: f"{kept}\n{text}"},
-                {
-                    "kind": KIND,
-                    "module": module[0],
-                    "change": change + f", and {len(used)} demonstrations" * bool(used) + ".",
-                    "rules": text,
-                },
-                demos=demos,
+                {"kind": KIND, "module": module[0], "change": change, "rules": text},
+                demos=demos if added else None,
                 belief=0.4 + 0.5 * covered * precision,
-                shown=[each.example for each in used if not each.moment],
+                shown=[each.example for each in added if not each.moment],
             )
 
     def _names(self, rules: Sequence[Rule], evidence: Evidence) -> dict[str, str]:
@@ -102,7 +98,7 @@ def _grouped(rules: Sequence[Rule], names: Mapping[str, str]) -> Iterator[tuple[
         quoted = [f'"{word}"' for word in words]
         yield [([f"any {names[answer]} ({', '.join(words)}, ...)"] if answer in names else quoted, True)], answer
     for conditions, answer, _ in rules:
-        if len(conditions) > 1 or conditions[0][0].least is not None:
+        if len(conditions) > 1 or any(clue.least is not None for clue, _ in conditions):
             yield [_condition(*each) for each in conditions], answer
 
 
