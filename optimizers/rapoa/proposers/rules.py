@@ -77,7 +77,7 @@ class MinedRules:
         trials = [(word, name) for words, name in zip(groups.values(), named, strict=True) for word in words[:NAMED]]
         sort = functools.partial(ask, self._sort, named, kinds=", ".join(sorted(named)))
         replies = evidence.gather([functools.partial(sort, word=word) for word, _ in trials])
-        right = sum(reply == name for reply, (_, name) in zip(replies, trials, strict=True))
+        right = sum(name.removesuffix("s") in reply for reply, (_, name) in zip(replies, trials, strict=True))
         return dict(zip(groups, named, strict=True)) if right >= 0.85 * len(trials) else {}
 
 
