@@ -76,7 +76,8 @@ class Race(Protocol):
         self._dealer, self._window = Dealer(self.field, len(self.searchable), self.rng), Window[Deal]()
         self._requests: deque[Request] = deque()
         self._recent: deque[tuple[Rollout, frozenset[int]]] = deque(maxlen=RECENT)
-        self._reserved, self._closing, self._capped = 2 * len(self.unseen), False, False
+        self._reserved = 2 * len(self.unseen)
+        self._closing = self._capped = self._plenty = False
 
     def study(self) -> None:
         episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING))
@@ -158,7 +159,9 @@ class Race(Protocol):
         field = self.field
         room = field.room - len(field.open) - PER_CYCLE * len(self._requests)
         affordable = cycle <= field.room / PER_CYCLE + field.taken / EPISODES_PER_CYCLE
-        informed = field.taken >= max(PER_CYCLE, int(self.width * IDLE)) and not self._requests
+        informed = field.taken >= max(PER_CYCLE, int(self.width * IDLE))
+        # Calls that overlap cannot see each other's verdicts. That pays only if the proposer has plenty to offer.
+        informed &= self._plenty or not self._requests
         return informed and room >= PER_CYCLE - 1 and affordable and bool(field.open or not self._window)
 
     def _evidence(self, cycle: int) -> Evidence:
@@ -201,6 +204,7 @@ class Race(Protocol):
 
     def _admit(self, request: Request) -> None:
         self.barren += not self.field.open
+        self._plenty = len(request.candidates.result()) >= PER_CYCLE
         self.field.prune()
         for candidate in request.candidates.result():
             candidate.builds_on = tuple(sorted(request.base))

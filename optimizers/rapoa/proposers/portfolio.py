@@ -35,11 +35,17 @@ class Portfolio:
                 reflector.REWRITING, lms["mutator"], settings.mutator_tokens, chars["mutator"], shown
             ),
         }
+        self._offered = 0  # the last cycle that brought an edit
         self._mined = 0  # lessons, when rules were last mined
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
-        if not evidence.failures:
-            return
+        if not evidence.failures or self._offered > max((each.cycle for each in lineage), default=0):
+            return  # there is nothing to mend, or the last offers have not reached the race yet
+        for proposal in self._propose(prompts, evidence, lineage):
+            self._offered = evidence.cycle
+            yield proposal
+
+    def _propose(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
         steps = [each for each in evidence.lessons if each.moment and self._screening]
         steps = demonstrations.spread(evidence.rng.sample(steps, len(steps)))
         for kind in self._due(evidence, lineage):
