@@ -24,6 +24,7 @@ genai: Any = openvino_genai
 PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
 # Gigabytes for the keys and values of prompts that come again: a sixth of the memory. One holds 27,000 tokens of a 3B.
 CACHE = max(1, min(4, psutil.virtual_memory().total // 6 // 2**30))
+ONE_LINE = r"[^\n]+"
 MOST_RUNNING = 24  # more would only crowd cached prompts out of memory
 
 
@@ -59,11 +60,15 @@ class Worker:
             return self.answer(request["id"], overflow=f"The prompt has {tokens.shape[1]} tokens, of {self.context}.")
         config = self.pipeline.get_config()
         config.max_new_tokens = min(request["max_tokens"] or room, room)
-        config.stop_strings = set(request["stop"])
+        # A model that is forbidden to end its line goes on talking, so a line break ends the reply instead.
+        pattern, stop = request["pattern"], set(request["stop"])
+        if pattern == ONE_LINE:
+            pattern, stop = None, stop | {"\n"}
+        config.stop_strings, config.include_stop_str_in_output = stop, True
         for name, value in request["sampling"].items():
             setattr(config, name, value)
-        if request["pattern"]:
-            config.structured_output_config = genai.StructuredOutputConfig(regex=request["pattern"])
+        if pattern:
+            config.structured_output_config = genai.StructuredOutputConfig(regex=pattern + r"\n?")
         config.validate()
         self.waiting.append(
             Request(request["id"], {hash(str(messages[:1])), hash(str(messages[:-1] or messages))}, tokens, config)
@@ -90,8 +95,10 @@ class Worker:
                 self.answer(job.id, overflow="The request does not fit the model's memory.")
             else:
                 made = job.handle.read_all()[0].generated_ids
-                cut = len(made) >= job.config.max_new_tokens
-                self.answer(job.id, text=self.tokenizer.decode(made), cut=cut, tokens=(job.tokens.shape[1], len(made)))
+                text, cut = self.tokenizer.decode(made), len(made) >= job.config.max_new_tokens
+                for stop in job.config.stop_strings:  # OpenVINO would drop the whole token that holds it
+                    text = text.partition(stop)[0]
+                self.answer(job.id, text=text.removesuffix("\n"), cut=cut, tokens=(job.tokens.shape[1], len(made)))
 
     def answer(self, request_id: int, **fields: Any) -> None:
         print(json.dumps({"id": request_id, **fields}), file=self.output, flush=True)

@@ -1,5 +1,6 @@
 """Chooses each episode of a race: which edits it has, and which example it plays."""
 
+import itertools
 import random
 from collections import Counter, defaultdict
 
@@ -17,7 +18,6 @@ class Dealer:
         self.dealt: defaultdict[frozenset[int], set[int]] = defaultdict(set)  # the seeds of each set of edits
         self.barred: set[int] = set()  # seeds that some edit shows as demonstrations
         self._uses: Counter[int] = Counter()
-        self._aimed: set[tuple[int, int]] = set()  # edits, and the targets that they were dealt
 
     def deal(self) -> Deal | None:
         """To play the same prompts on a seed again would repeat an episode, not add one."""
@@ -28,13 +28,12 @@ class Dealer:
         return deal
 
     def _aim(self) -> Deal | None:
-        """An edit first plays the failures that it was written for."""
-        for edit, trial in self._field.open.items():
-            chosen = self._field.accepted | {edit}
-            for seed in trial.targets:
-                if (edit, seed) not in self._aimed and seed not in self.dealt[chosen]:
-                    self._aimed.add((edit, seed))
-                    return None if self._field.obstacle(edit, self._field.accepted) else (seed, chosen)
+        """An edit first plays the failures that it was written for, as does the incumbent if it has changed since."""
+        field, accepted = self._field, self._field.accepted
+        for edit, trial in field.open.items():
+            for seed, chosen in itertools.product(trial.targets, (accepted | {edit}, accepted)):
+                if seed not in self.dealt[chosen] and not field.obstacle(edit, accepted):
+                    return seed, chosen
         return None
 
     def _draw(self) -> Deal | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import dspy
 
@@ -28,26 +29,9 @@ SUPPORT = 8  # the Bayes factor, for each edit that was tried, at which luck no 
 class Trial:
     candidate: Candidate
     entered: int  # episodes that were in by then
-    targets: dict[int, Rollout]  # by seed, the failures that it was written for
+    targets: list[int]  # the seeds of the failures that it was written for
     played: list[tuple[int, Rollout]] = field(default_factory=list)
-    spoiled: bool = False  # whether it has lost a seed that the incumbent had won
     owed: int = 0  # episodes that it has before it can be dropped again
-
-    def mends(self, least: float) -> bool:
-        """Whether it has won half of its targets, by `least` on average, and lost nothing elsewhere."""
-        gains = {
-            seed: (each.won, each.score - self.targets[seed].score)
-            for seed, each in self.played
-            if seed in self.targets
-        }
-        enough = self.targets and len(gains) == len(self.targets) and len(self.played) >= len(gains) + BYSTANDERS
-        won = sum(won and gain > 0 for won, gain in gains.values())
-        return bool(
-            enough
-            and not self.spoiled
-            and 2 * won >= len(gains)
-            and sum(g for _, g in gains.values()) >= least * len(gains)
-        )
 
 
 class Field:
@@ -65,6 +49,7 @@ class Field:
         self.open: dict[int, Trial] = {}
         self.trials: dict[int, Trial] = {}  # of every edit that was admitted
         self.latest: dict[int, Rollout] = {}  # by seed, the last episode that no edit on trial had a part in
+        self._results: dict[tuple[frozenset[int], int], Rollout] = {}  # of the incumbent, alone and with one edit
         self.taken = 0  # episodes
         self._known: dict[str, int] = {}  # each change, with the first edit that made it
         self._dropped: set[int] = set()  # edits that had only a short look
@@ -82,12 +67,12 @@ class Field:
         live = {*self.accepted, *self.open, *self._dropped}
         self.edits.keep(live)
         for edit in self.trials.keys() - live:
-            self.trials[edit].played, self.trials[edit].targets = [], {}
+            self.trials[edit].played, self.trials[edit].targets = [], []
 
-    def admit(self, candidate: Candidate, targets: dict[int, Rollout]) -> bool:
+    def admit(self, candidate: Candidate, targets: list[int]) -> bool:
         edit = candidate.number
         change = digest(self.edits.add(edit, set(candidate.builds_on), candidate.prompts), candidate.demos)
-        self.trials[edit] = trial = Trial(candidate, self.taken, dict(list(targets.items())[:TARGETS]))
+        self.trials[edit] = trial = Trial(candidate, self.taken, targets[:TARGETS])
         if (first := self._known.get(change)) is not None:
             self._decide(candidate, "refused", f"It repeats edit {first}.", ())
             if first in self._dropped:  # short looks are cheap because they drop some good edits
@@ -118,7 +103,8 @@ class Field:
         self.ratings.record(seed, chosen, rollout)
         for trial in map(self.open.__getitem__, chosen & self.open.keys()):
             trial.played.append((seed, rollout))
-            trial.spoiled |= seed in self.latest and self.latest[seed].won and not rollout.won
+        if chosen >= self.accepted and len(chosen - self.accepted) <= 1:
+            self._results[chosen, seed] = rollout
         if chosen <= self.accepted:
             self.latest[seed] = rollout
 
@@ -138,7 +124,7 @@ class Field:
                 self.close(edit, "rejected", obstacle)
             elif count and self._clears(edit, KEEP if last else ACCEPT):
                 self.close(edit, "accepted")
-            elif screened or (helps >= DROP and trial.mends(self.settings.threshold)):
+            elif screened or (helps >= DROP and self._mends(edit)):
                 self._proven.add(edit)
                 why = (
                     f"It took {trial.candidate.notes['screening']}."
@@ -173,6 +159,7 @@ class Field:
         if verdict == "accepted":
             self._proven |= {edit} if any(seed in trial.targets and each.won for seed, each in trial.played) else set()
             self.latest |= dict(trial.played)
+            self._results = {deal: each for deal, each in self._results.items() if deal[0] >= self.accepted}
         reason = reason or f"{rating.helps:.0%} likely to help, {rating.expected:+.3f} after {len(played)} episodes."
         self._decide(trial.candidate, verdict, reason, played)
 
@@ -181,8 +168,23 @@ class Field:
             return True
         return self.ratings.helps(edit) >= bar and self.ratings.rate(edit, self.accepted).gain >= threshold
 
+    def _mends(self, edit: int) -> bool:
+        """Whether it wins half of the targets that the incumbent loses, and spoils nothing that the incumbent wins."""
+        trial, results, both = self.open[edit], self._results, self.accepted | {edit}
+        pairs = [(results.get((self.accepted, seed)), results.get((both, seed))) for seed in trial.targets]
+        lost = [(old, new) for old, new in pairs if old and new and not old.won]
+        if not (lost and all(map(all, pairs)) and len(trial.played) >= len(pairs) + BYSTANDERS):
+            return False
+        spoiled = any(seed in self.latest and self.latest[seed].won and not each.won for seed, each in trial.played)
+        gain = fmean(new.score - old.score for old, new in lost)
+        return not spoiled and 2 * sum(new.won for _, new in lost) >= len(lost) and gain >= self.settings.threshold
+
     def _idle(self, edit: int) -> bool:
         """Whether the incumbent leaves it too little to gain, however well it works."""
         trial = self.open[edit]
         enough = len(trial.played) >= max(SECOND_LOOK, trial.owed, len(trial.targets) + BYSTANDERS)
-        return enough and self.ratings.rate(edit, self.accepted).gain < self.settings.threshold / 2
+        return (
+            enough
+            and self.ratings.skill(self.accepted) > 0
+            and self.ratings.rate(edit, self.accepted).gain < self.settings.threshold / 2
+        )

@@ -33,6 +33,7 @@ from .window import Window
 
 PER_CYCLE = 3  # candidates taken from one call of the proposer
 MIN_EXAMPLES = 4
+USUAL_PAIRS = 24  # examples for the confirmation, unless the budget is small or large
 PER_EDIT = 10  # episodes under way for each open edit; more would still be playing after its verdict
 SHOWN, RECENT = 18, 200  # episodes in a sample of the evidence, and in all of it
 EPISODES_PER_CYCLE = 6  # the least, once the field has been filled: proposing costs model calls too
@@ -68,7 +69,7 @@ class Race(Protocol):
         self._run = settings.model_dump(exclude=ADJUSTABLE), self.start, trainset[0].toDict()
         self._planned = int(min(rollouts.first_budget(*self._run), 1024))
         self.width = race_width(settings, self._planned)
-        pairs = max(min(24, self._planned // 4), min(64, self._planned // 10), 1)
+        pairs = max(min(USUAL_PAIRS, self._planned // 4), min(64, self._planned // 10), 1)
         self.searchable, self.unseen = hold_out(trainset, valset, pairs, settings.seed)
         self._seeds = {id(example): seed for seed, example in enumerate(self.searchable)}
 
@@ -211,11 +212,7 @@ class Race(Protocol):
             if not self.enter(candidate):
                 continue
             aimed = (self._seeds.get(id(example), -1) for example in candidate.targets)
-            latest = self.field.latest
-            targets = {seed: latest[seed] for seed in aimed if seed in latest and not latest[seed].won}
-            if self.field.admit(
-                candidate, {seed: each for seed, each in targets.items() if seed not in self._dealer.barred}
-            ):
+            if self.field.admit(candidate, [seed for seed in aimed if seed >= 0 and seed not in self._dealer.barred]):
                 self.barren = 0
                 shown = {self._seeds.get(id(example), -1) for example in candidate.shown} - {-1}
                 # An edit must not be judged on its own demonstrations, as long as there are other examples.
@@ -229,7 +226,7 @@ class Race(Protocol):
         start, best = (
             [r.score for r, edits in self._recent if keep(edits)] for keep in (accepted.isdisjoint, accepted.issubset)
         )
-        self._reserved = 2 * min(len(self.unseen), examples_needed(start, best) if accepted else math.inf)
+        self._reserved = 2 * min(len(self.unseen), examples_needed(start, best) if accepted else USUAL_PAIRS)
 
     def _announce(self) -> None:
         self.incumbent, self.demos = self.field.render(self.field.accepted)

@@ -89,6 +89,10 @@ class Reflector:
 def _cases(evidence: Evidence, module: str, failures: Sequence[Rollout], chars: int) -> str:
     """The failures, the successes nearest to them, and what hindsight knows of other questions."""
     won = [each for each in evidence.played if each.won]
+    if not won and evidence.cycle == 1:  # the module has not grasped its task, and its replies would only distract
+        lessons = evidence.rng.sample(evidence.lessons, min(len(evidence.lessons), FEWEST))
+        if texts := [text for lesson in lessons if (text := _lesson(evidence, module, lesson))]:
+            return "\n\n".join(clip(text, max(300, chars // len(texts))) for text in texts)
     nearest = (
         max(won, key=lambda r: _likeness(r, failure)) for failure in failures[: max(1, len(failures) // 4)] if won
     )
