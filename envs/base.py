@@ -10,6 +10,8 @@ FACTS = ("pose", "carrying")  # keys of `info` that are facts by themselves
 
 
 class Observation(TypedDict):
+    """What the agent is asked to do, and the scene that it sees now."""
+
     mission: str
     text: str
 

@@ -12,7 +12,7 @@ STEPS = 40  # of each episode that it plays
 
 
 def check_env(name: str, seed: int = 0) -> dict[str, str]:
-    """Raises a `ValueError` that names the first breach. Otherwise it returns what it found."""
+    """Test an environment with random actions. Raises a `ValueError` at the first breach, or returns what it found."""
     try:
         with make(name) as first, make(name) as second:
             actions, alone = _play(first, seed)

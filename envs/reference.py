@@ -28,10 +28,12 @@ def solver_play(name: str, seed: int, max_steps: int | None = None) -> Reference
 
 
 def random_return(name: str, seed: int, max_steps: int | None = None) -> float | None:
+    """The return of random play; None if the game cannot list its actions."""
     return (played := random_play(name, seed, max_steps)) and played.score
 
 
 def solver_return(name: str, seed: int, max_steps: int | None = None) -> float | None:
+    """The return of the game's solver; None if it has none."""
     return (played := solver_play(name, seed, max_steps)) and played.score
 
 

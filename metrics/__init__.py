@@ -1,4 +1,4 @@
-"""Pure functions: returns, intervals and paired tests."""
+"""Pure functions: metrics, intervals and paired tests."""
 
 from .answers import answer_correct
 from .exact import exact_match

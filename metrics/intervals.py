@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 
 class Estimate(NamedTuple):
+    """A mean, with its 95% interval."""
+
     mean: float
     low: float | None  # the ends of its 95% interval; None with a single seed
     high: float | None

@@ -28,6 +28,7 @@ class Paired:
 
 
 def paired(first: Sequence[float], second: Sequence[float]) -> Paired:
+    """Compare two programs' scores on the same examples, in the same order."""
     # Rounding keeps differences that are equal on paper equal in the ranks.
     differences = [round(b - a, 12) for a, b in zip(first, second, strict=True)]
     nonzero = [d for d in differences if d]

@@ -23,7 +23,10 @@ def priced_reward(score: float, pred: Any, token_price: float) -> float:
 def shaped_reward(
     score: float, pred: Any, atoms: Sequence[Sequence[str]] = (), tool_bonus: float = 0.1, scale: float = 1.0
 ) -> float:
-    """The paper's. `pred` is a `Workflow`'s prediction, or None if it failed, and `score` its metric, from 0 to 1."""
+    """The reward of ARC's paper.
+
+    `pred` is a `Workflow`'s prediction, or None if it failed, and `score` its metric, from 0 to 1.
+    """
     if pred is None:
         return CORRECT * scale * score + CALL + TOKEN * FAILED_TOKENS
     used, offered = min(pred.tools_used, REWARDED_USES), pred.tools_offered

@@ -4,7 +4,7 @@ from ..programs.records import Trajectory
 
 
 def context_figures(trajectory: Trajectory) -> dict[str, float]:
-    """Empty for an agent that is not compressed, since only those record their calls."""
+    """ACON's token figures of an episode. Empty for an agent that is not compressed, which records no calls."""
     calls = [call for step in trajectory.steps if step.view for call in step.view.calls]
     if not (own := [call for call in calls if call.by_agent]):
         return {}

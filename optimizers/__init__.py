@@ -1,4 +1,4 @@
-"""Teleprompters, and what they share: rollouts, the budget and events."""
+"""The optimizers, their results, and `evaluate`."""
 
 from .acon.optimizer import ACON
 from .arc import ARC

@@ -1,4 +1,4 @@
-"""DSPy modules: the agents, the one episode loop and its record."""
+"""DSPy modules: agents and their records, compression and workflows; and the errors that stop a run."""
 
 from ..envs.errors import BadInput
 from .agents.agent import Agent

@@ -38,6 +38,8 @@ class View(BaseModel, frozen=True):
 
 
 class Step(BaseModel, frozen=True):
+    """One decision of an agent: what it saw, what it did, and what that earned."""
+
     scene: str  # what the environment showed before the action
     action: str
     facts: dict[str, str] = Field(default_factory=dict)  # what it told of its state beside the scene
@@ -63,6 +65,8 @@ class Step(BaseModel, frozen=True):
 
 
 class Trajectory(BaseModel, frozen=True):
+    """The record of an agent's episode."""
+
     env: str
     seed: int
     mission: str

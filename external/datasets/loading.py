@@ -16,6 +16,7 @@ TABLES, WORKBOOKS = (".csv", ".tsv"), (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def is_file(source: str | Path) -> bool:
+    """Whether a data set's name is that of a file, and not of a set on the hub."""
     return Path(source).expanduser().is_file()
 
 

@@ -21,7 +21,10 @@ LETTERS = string.ascii_uppercase
 
 
 def load_questions(name: str | Path, split: Split = "test") -> list[dspy.Example]:
-    """A file is read whole, and a row that cannot be used is an error. A public set's few such rows are left out."""
+    """Examples with a `question` and an `answer`, for ARC, from a file or the hub.
+
+    A file is read whole, and a row that cannot be used is an error. A public set's few such rows are left out.
+    """
     rows, public = load_rows(name, split, wanted=(*QUESTION, *ANSWER)), not is_file(name)
     found = known(str(name)) if public else None
     dataset, kind = rows.name if public else Path(name).stem, found and KNOWN[found[0]].kind

@@ -23,6 +23,8 @@ from .rollouts import Metric, Rollouts
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` found."""
+
     passes: dict[int, list[Rollout]]  # for each inference seed, in the order of the examples
     usage: Usage
     failures: Failures = field(default_factory=Failures, repr=False)
@@ -38,6 +40,7 @@ class Evaluation:
 
     @property
     def figures(self) -> dict[str, float]:
+        """`success_rate` and `mean_return`, with `failure_rate`, `progress` and token figures where they apply."""
         figures = {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
         progress = [r.trajectory.progress for r in self.rollouts if r.trajectory and r.trajectory.progress is not None]
         contexts = [found for r in self.rollouts if r.trajectory and (found := context_figures(r.trajectory))]
@@ -68,7 +71,10 @@ def evaluate(
     max_errors: int = 10,
     failure_score: float | None = None,
 ) -> Evaluation:
-    """A server is asked at every step, since it may answer a repeat differently; the embedded model is not."""
+    """Score a program on each example, once for each inference seed. `label` names the evaluation in MLflow.
+
+    A server is asked at every step, since it may answer a repeat differently; the embedded model is not.
+    """
     if not examples:
         raise BadInput("There is no example to evaluate on.")
     failures = Failures(max_errors, failure_score)

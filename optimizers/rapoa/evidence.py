@@ -22,6 +22,8 @@ type Proposer = Callable[[Prompts, Evidence, Sequence[Candidate]], Iterable[Mapp
 
 @dataclass
 class Evidence:
+    """What a proposer may study in one cycle."""
+
     cycle: int
     played: Sequence[Rollout]  # recent episodes; those of programs that are most like the incumbent come first
     size: int  # of a sample

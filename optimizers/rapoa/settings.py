@@ -13,7 +13,7 @@ RACE_ONLY = ("width", "max_growth", "short_looks")
 
 
 class Settings(Asking, frozen=True):
-    """RAPOA's."""
+    """RAPOA's own settings, beside those that every optimizer takes."""
 
     protocol: Literal["race", "paper"] = "race"
     threshold: float = 0.05  # δ: the least gain in mean score for which an edit is kept; -inf accepts always

@@ -47,6 +47,8 @@ class CompressionOptions(TypedDict, total=False):
 
 
 class Compression(BaseModel, extra="forbid", frozen=True):
+    """How an agent's context is shortened."""
+
     kind: Kind = "history"
     history_threshold: int = Field(default=4096, ge=-1)  # tokens of the summary and the old turns; -1 is always
     observation_threshold: int = Field(default=1024, ge=-1)

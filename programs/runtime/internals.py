@@ -1,4 +1,4 @@
-"""All that is needed of DSPy and of threads and has no public interface. `test_internals.py` fails if it changes.
+"""What is needed of DSPy and of threads and has no public interface. `tests/programs/test_calls.py` guards it.
 
 DSPy's callbacks see a model call but cannot answer it from a journal, and Python hands no context to a thread. So
 four methods are wrapped, on the first run of a process. Outside a run, each does exactly what it did before.

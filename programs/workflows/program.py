@@ -123,6 +123,7 @@ class Workflow(dspy.Module):
 
 
 def load_workflow(path: str | Path) -> Workflow:
+    """A saved workflow, with its policy if it has one."""
     program = Workflow()
     program.load(path)
     return program

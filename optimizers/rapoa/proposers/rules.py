@@ -10,6 +10,7 @@ from ....programs.runtime.instructions import Prompts, demos_of
 from ...core.asking import Role
 from ...core.candidates import Candidate, Proposal
 from ..evidence import Evidence
+from ..hindsight import Lesson
 from ..hindsight.words import Clue
 from .demonstrations import shown, spread
 from .mining import Rule, mine
@@ -45,19 +46,20 @@ class MinedRules:
         if not (module := [*evidence.calls(lessons[0])][-1:] or [*evidence.modules] * (len(prompts) == 1)):
             return
         names = self._names(rules, evidence)
-        demos, used = shown(evidence, spread(lessons), 0 if demos_of(evidence.program) else DEMOS)
         earlier = {
             line for each in lineage if each.notes.get("kind") == KIND for line in each.notes["rules"].splitlines()
         }
         kept = "\n".join(line for line in prompts[module[0]].splitlines() if line not in earlier)
-        for write, added in ((_arrows, used), (_sentences, used), *[(_arrows, [])] * bool(used)):
-            text = "\n".join(write(conditions, answer) for conditions, answer in _grouped(rules, names))
+        grouped, contrasts = list(_grouped(rules, names)), _contrasts(lessons)
+        forms = [(_arrows, contrasts), (_sentences, spread(lessons)[:DEMOS]), (_arrows, [])]
+        for write, some in [(write, []) for write, _ in forms[:2]] if demos_of(evidence.program) else forms:
+            text, (demos, added) = "\n".join(write(grouped)), shown(evidence, some, len(some))
             change = f"{len(text.splitlines())} rules mined from {evidence.hindsight().origin}"
             change += f", and {len(added)} demonstrations." if added else "."
             yield Proposal(
                 {module[0]: f"{kept}\n{text}"},
                 {"kind": KIND, "module": module[0], "change": change, "rules": text},
-                demos=demos if added else None,
+                demos=demos,
                 belief=0.4 + 0.5 * covered * precision,
                 shown=[each.example for each in added if not each.moment],
             )
@@ -108,11 +110,30 @@ def _condition(clue: Clue, holds: bool) -> Condition:
     return [f'"{clue.phrase.replace("#", "N")}" with N {"at least" if holds else "below"} {clue.least:g}'], True
 
 
-def _arrows(conditions: Sequence[Condition], answer: str) -> str:
-    text = ", ".join("not " * (not holds) + " or ".join(options) for options, holds in conditions)
-    return f"{text.replace('"', '')} -> {answer}"
+def _arrows(rules: Sequence[tuple[Sequence[Condition], str]]) -> list[str]:
+    """A line for each phrase, in alphabetical order, as in a dictionary. Rules with several conditions come last."""
+    lines = sorted(
+        (
+            len(conditions) > 1,
+            ", ".join([first, *("not " * (not holds) + other for (other,), holds in conditions[1:])]),
+            answer,
+        )
+        for conditions, answer in rules
+        for first in conditions[0][0]
+    )
+    return [f"{text.replace('"', '')} -> {answer}" for _, text, answer in lines]
 
 
-def _sentences(conditions: Sequence[Condition], answer: str) -> str:
-    text = " and ".join("not " * (not holds) + " or ".join(options) for options, holds in conditions)
-    return f"If you read {text}: {answer}."
+def _sentences(rules: Sequence[tuple[Sequence[Condition], str]]) -> list[str]:
+    return [
+        f"If you read {' and '.join('not ' * (not holds) + ' or '.join(each) for each, holds in conditions)}: {answer}."
+        for conditions, answer in rules
+    ]
+
+
+def _contrasts(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Lessons that read alike and differ in their answers, so that nothing but the rules can explain those."""
+    words = set(lessons[0].text.split())
+    alike = sorted(lessons, key=lambda each: len(words.symmetric_difference(each.text.split())))
+    answers = len({each.answer for each in lessons})
+    return spread(alike)[: min(2 * DEMOS, answers if answers > 3 else 2 * answers)]
