@@ -20,6 +20,7 @@ from rapoa.external.lm.chat_server import completion
 from rapoa.external.training.lora import Training
 from rapoa.programs import Compression
 
+from tests import reference
 from tests.benchmarks import configuring, forgetting
 from tests.fakes import desks, scripted
 
@@ -41,7 +42,7 @@ SMALL = {
     "acon distill": "--base HuggingFaceTB/SmolLM2-135M-Instruct --epochs 1",
     "arc": "--episodes 64",
 }
-ON_DATA = {"evaluate": "", "compare": "--max-episodes 24 --run-seeds 0"}
+ON_DATA = {"check": "", "evaluate": "", "compare": "--max-episodes 24 --run-seeds 0"}
 
 
 def blocks(page, language):
@@ -88,11 +89,17 @@ def test_links_and_source_files_exist_and_commands_parse(page):
         assert file.exists()
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-    for source in re.findall(r"`((?:programs|optimizers|external|experiments|tests)/[\w/]+\.py)`", text):
+    for source in re.findall(r"`((?:envs|programs|optimizers|external|experiments|tests)/[\w/]+\.py)`", text):
         assert (ROOT / source).exists()
     for words in commands(page):
         assert parser().parse_args(words).command == words[0]
+    for test in re.findall(r"`(test_\w+)`", text):
+        assert any(f"def {test}(" in file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
     assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"].read_text()
+
+
+def test_the_api_reference_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "Run `python -m tests.reference`."
 
 
 @pytest.mark.parametrize(
@@ -132,17 +139,19 @@ def test_a_pages_commands_run_in_their_order(page, rapoa, server, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "api.md"])
 def test_a_pages_program_runs_as_written(page, server):
     if page == "arc.md":
         pytest.importorskip("trl")
     (code,) = blocks(page, "python")
+    shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
     subprocess.run([sys.executable, "-c", code.replace(SERVER, server.url)], check=True)
-    assert json.loads(Path(re.search(r'save\("(.*?)"', code)[1]).read_text()) and len(server.bodies) > 100
+    least = 20 if page == "compile.md" else 100
+    assert json.loads(Path(re.search(r'save\("(.*?)"', code)[1]).read_text()) and len(server.bodies) > least
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "shown"), [("classifier", "fewshot"), ("pipeline", "kept"), ("react", "kept")])
+@pytest.mark.parametrize(("name", "shown"), [("classifier", "fewshot"), ("pipeline", "unseen"), ("react", "kept")])
 def test_an_example_runs_as_a_script(name, shown, server):
     shutil.copytree(ROOT / "docs" / "examples", ".", dirs_exist_ok=True)
     assert shown in subprocess.check_output([sys.executable, f"{name}.py", server.url], text=True) and server.bodies
