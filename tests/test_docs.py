@@ -93,9 +93,13 @@ def test_links_and_source_files_exist_and_commands_parse(page):
         assert (ROOT / source).exists()
     for words in commands(page):
         assert parser().parse_args(words).command == words[0]
-    for test in re.findall(r"`(test_\w+)`", text):
-        assert any(f"def {test}(" in file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
     assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"].read_text()
+
+
+def test_the_tests_that_guard_libraries_private_parts_exist():
+    named = re.findall(r"`(test_\w+)`", PAGES["architecture.md"].read_text())
+    tests = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    assert named and [name for name in named if f"def {name}(" not in tests] == []
 
 
 def test_the_api_reference_is_current():
