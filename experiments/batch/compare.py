@@ -64,6 +64,7 @@ def compare(
         outcomes = batch.run(orders)
         if (first := next((each for each in outcomes if "error" not in each), None)) is None:
             return batch.output({"results": []}, [])
+        _level([each.get(side, each) for each in outcomes if "error" not in each for side in ("before", "after")])
         start = first.get("before", first)
         for index, name in enumerate(names):
             if runs := {s: o for s, o in zip(seeds, outcomes[index :: len(names)], strict=True) if "error" not in o}:
@@ -80,6 +81,17 @@ def compare(
     shown |= {"unoptimized": task.row(others["start"]), "random": others["random"], "solver": others["solver"]}
     title = f"\n{len(task.testset)} fresh {task.unit}; runs of each optimizer: {len(seeds)}"
     return batch.output({"results": list(rows.values())} | others, [plain(title, "bold"), score_table("", shown)])
+
+
+def _level(evaluations: Sequence[dict[str, Any]]) -> None:
+    """A failed call scores below the answers of its own job. Between jobs it must be below those of all."""
+    evaluations = [each for each in evaluations if "failures" in each]
+    lowest = min((each["failures"]["score"] for each in evaluations), default=0)
+    for each in evaluations:
+        if fall := each["failures"]["score"] - lowest:
+            pairs = zip(each["scores"], each["failures"]["shares"], strict=True)
+            each["scores"], each["failures"]["score"] = [score - fall * share for score, share in pairs], lowest
+            each["mean_return"] = fmean(each["scores"])
 
 
 def _result(runs: Sequence[Outcome], start: Sequence[float]) -> Result:

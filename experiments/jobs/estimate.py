@@ -24,7 +24,7 @@ def estimate(jobs: Sequence[Job], at_once: int = 1) -> Output:
     rows.append(["minutes, at 1 s a call", f"{data['minutes']:,.0f}"])
     note = (
         "This assumes that every episode runs to its step limit and that no call is reused, so most runs cost far "
-        "less. Prompts that grow and models that reason use more tokens. Nothing was played."
+        "less. Prompts that grow much and models that reason use more tokens. Nothing was played."
     )
     return Output(data, [table(["estimate", ""], rows), plain(note)])
 
@@ -33,11 +33,12 @@ def _figures(job: Job) -> dict[str, Any]:
     settings, task, method = job.settings, job.task, job.method
     plan, episode, fresh = method.plan(task), task.episode(), len(task.testset) * len(task.passes)
     episodes, asked = plan.episodes + fresh * (1 + method.searches), plan.questions + plan.rewrites
-    calls = round(episodes * episode.calls) + asked
+    played = episodes + (plan.steps / episode.steps if plan.steps else 0)
+    calls = round(played * episode.calls) + asked
     read = (plan.questions * method.question_chars(task) + plan.rewrites * PROMPT_CHARS) / CHARS_PER_TOKEN
     read, written = (
-        read + episodes * episode.prompt_tokens,
-        episodes * episode.completion_tokens + asked * PROPOSAL_TOKENS,
+        read + played * (episode.prompt_tokens + episode.calls * plan.growth / CHARS_PER_TOKEN),
+        played * episode.completion_tokens + asked * PROPOSAL_TOKENS,
     )
     at_once = min(settings.num_threads or plan.at_once, plan.at_once if plan.episodes else fresh)
     price = settings.prices.get(settings.model or "") or (

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich.table import Table
@@ -88,7 +89,9 @@ def _tested(job: Job, program: Any, label: str) -> Evaluation:
 
 
 def _described(task: Task, evaluation: Evaluation) -> dict[str, Any]:
-    return task.described(evaluation) | {"scores": evaluation.scores} | _usage(evaluation.usage)
+    passes = zip(*evaluation.passes.values(), strict=True)
+    failures = {"score": evaluation.failures.score, "shares": [fmean(r.failed for r in same) for same in passes]}
+    return task.described(evaluation) | {"scores": evaluation.scores, "failures": failures} | _usage(evaluation.usage)
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

@@ -17,6 +17,8 @@ class Plan(NamedTuple):
     questions: int = 0  # that show episodes to a model
     rewrites: int = 0  # that show only prompts
     at_once: int = 32  # episodes
+    steps: int = 0  # of an agent, outside episodes
+    growth: int = 0  # characters that a prompt gains, on average
 
 
 class Method:

@@ -105,7 +105,7 @@ class Race(Protocol):
                     break
             return drawn
 
-        due = self.field.taken + int(self.width * DUE)
+        due = self.field.taken + min(len(self._window), int(self.width * DUE))
         self._requests.append(Request(self.rollouts.spawn(draw), self.field.accepted, due))
 
     def finish(self) -> Result:

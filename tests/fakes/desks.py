@@ -2,6 +2,7 @@
 
 import csv
 import re
+from pathlib import Path
 
 import dspy
 
@@ -22,7 +23,7 @@ def tickets(count, first=0):
 
 
 def write_tickets(path, count, first=0):
-    with open(path, "w", newline="") as file:
+    with Path(path).open("w", newline="") as file:
         csv.writer(file).writerows([("Ticket", "Desk"), *((e.ticket, e.desk) for e in tickets(count, first))])
 
 
