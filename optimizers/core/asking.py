@@ -96,8 +96,12 @@ def rules_of(env: str) -> str | None:
 
 def evidence_chars(settings: Asking, lm: Any) -> int:
     """The most episode text in one narrow question to this model."""
-    context = getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", None)
-    return settings.evidence_chars or (context or 65536) // 8
+    return settings.evidence_chars or (context_of(lm) or 65536) // 8
+
+
+def context_of(lm: Any) -> int | None:
+    """In tokens, if it is a model that we run ourselves."""
+    return getattr(getattr(lm or dspy.settings.lm, "engine", None), "context", None)
 
 
 def write_prompts(prompts: Mapping[str, str]) -> str:

@@ -20,7 +20,7 @@ from .settings import Settings
 HOPELESS, DROP, KEEP, ACCEPT = 0.05, 0.13, 0.45, 0.95
 MAX_TRIALS = 60  # episodes with an edit, after which it is judged as at the end of the run
 SECOND_LOOK = 12  # episodes
-TARGETS, BYSTANDERS = 6, 5  # episodes that an edit plays on the failures that it was written for, and on others
+TARGETS, BYSTANDERS = 6, 5  # episodes on the failures that an edit was written for, and on examples that were won
 DEMO_GROWTH = 3  # times `max_growth`, for the characters of demonstrations
 SUPPORT = 8  # the Bayes factor, for each edit that was tried, at which luck no longer explains the best of them
 
@@ -173,11 +173,11 @@ class Field:
         trial, results, both = self.open[edit], self._results, self.accepted | {edit}
         pairs = [(results.get((self.accepted, seed)), results.get((both, seed))) for seed in trial.targets]
         lost = [(old, new) for old, new in pairs if old and new and not old.won]
-        if not (lost and all(map(all, pairs)) and len(trial.played) >= len(pairs) + BYSTANDERS):
+        held = [each.won for seed, each in trial.played if seed in self.latest and self.latest[seed].won]
+        if not (lost and all(map(all, pairs)) and len(held) >= BYSTANDERS and all(held)):
             return False
-        spoiled = any(seed in self.latest and self.latest[seed].won and not each.won for seed, each in trial.played)
         gain = fmean(new.score - old.score for old, new in lost)
-        return not spoiled and 2 * sum(new.won for _, new in lost) >= len(lost) and gain >= self.settings.threshold
+        return 2 * sum(new.won for _, new in lost) >= len(lost) and gain >= self.settings.threshold
 
     def _idle(self, edit: int) -> bool:
         """Whether the incumbent leaves it too little to gain, however well it works."""

@@ -28,6 +28,9 @@ class Measured(NamedTuple):
 def measured(folder: str | Path, code: str, words: Sequence[object]) -> Measured:
     command = [sys.executable, "-I", "-c", LAUNCHER, sys.executable, "-P", "-c", code, *map(str, words)]
     variables = {n: value for n, value in os.environ.items() if not n.startswith(("MLFLOW_TRACKING", "RAPOA_"))}
+    variables["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    )
     began = time.monotonic()
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=False)
     if done.returncode:

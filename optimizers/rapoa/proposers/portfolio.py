@@ -1,13 +1,14 @@
 """The default proposer: it asks the others, more often those whose edits are kept, and screens what they offer."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import dspy
 
 from ....programs.runtime.instructions import Prompts
-from ...core.asking import evidence_chars
+from ...core.asking import context_of, evidence_chars
 from ...core.candidates import Candidate, Proposal
 from ...core.confirmation import lead
 from ..evidence import Evidence, Proposer
@@ -16,6 +17,8 @@ from ..settings import Settings
 from . import demonstrations, reflector, rules
 
 SCREENED = 12  # lessons on which an agent's edit is tried; twice as many if the agent gets most of them right
+# The embedded model does not think before it answers, and one that runs away would write for half an hour.
+SMALL_CONTEXT, SMALL_REPLIES = 8192, {"analyzer": 200, "mutator": 600}
 WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at which it is asked for an edit
 
 
@@ -23,18 +26,17 @@ class Portfolio:
     explores = True
 
     def __init__(self, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
-        chars = {role: evidence_chars(settings, lm) for role, lm in lms.items()}
         self._screening, shown = settings.short_looks, Counter[int]()
+        tokens = {"analyzer": settings.analyzer_tokens, "mutator": settings.mutator_tokens}
         self.proposers: dict[str, Proposer] = {
-            rules.KIND: rules.MinedRules(lms["analyzer"], settings.analyzer_tokens),
+            rules.KIND: rules.MinedRules(lms["analyzer"], tokens["analyzer"]),
             demonstrations.KIND: demonstrations.demonstrations,
-            reflector.ADDING: reflector.Reflector(
-                reflector.ADDING, lms["analyzer"], settings.analyzer_tokens, chars["analyzer"], shown
-            ),
-            reflector.REWRITING: reflector.Reflector(
-                reflector.REWRITING, lms["mutator"], settings.mutator_tokens, chars["mutator"], shown
-            ),
         }
+        for kind, role in zip(reflector.KINDS, tokens, strict=True):
+            if (context_of(lms[role]) or math.inf) <= SMALL_CONTEXT:
+                tokens[role] = min(tokens[role], SMALL_REPLIES[role])
+            chars = evidence_chars(settings, lms[role])
+            self.proposers[kind] = reflector.Reflector(kind, lms[role], tokens[role], chars, shown)
         self._offered = 0  # the last cycle that brought an edit
         self._mined = 0  # lessons, when rules were last mined
 

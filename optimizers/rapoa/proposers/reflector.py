@@ -71,6 +71,9 @@ class Reflector:
             inputs=lambda share: inputs | {"cases": _cases(evidence, module, failures, int(self._chars * share))}
         )
         text = re.sub(r"(?m)^(```\w*|</?(new_)?instructions?>)\s*$", "", reply.text).strip()
+        if len(text) > 3 * self._ask.max_tokens:  # it may have been cut off
+            text = text.rpartition("\n")[0] if self.kind == ADDING else ""
+        text = re.sub(r"(?im)(^here (is|are)|\badd the following)\b.*:\W*\n", "", text).strip()  # a preamble
         if text.strip(' ."').lower() in ("", "none"):
             return None
         known = [_words(line) for line in prompts[module].splitlines()]
