@@ -85,9 +85,14 @@ def confirm(
     *,
     value: Callable[[Rollout], float] = attrgetter("score"),
     supported: bool = False,
+    mended: bool = False,
 ) -> Confirmation:
-    """Each example costs two episodes. If a cap is reached midway, the examples played so far decide."""
-    found, bar = Confirmation(), SUPPORTED if supported else CLEAR
+    """Each example costs two episodes. If a cap is reached midway, the examples played so far decide.
+
+    `supported` says that the search's own evidence is strong. `mended` says so of evidence from the very examples that
+    an edit was written for, which lowers the bar only while the result loses on no unseen one.
+    """
+    found = Confirmation()
     total = int(min(len(examples), rollouts.left // 2))
     while (done := len(found.differences)) < total:
         batch = examples[done : min(total, max(FIRST_LOOK, done + done // 2))]
@@ -105,5 +110,6 @@ def confirm(
         scores = [b.score - a.score for a, b in zip(found.start, found.result, strict=True)]
         if (ahead := lead(found.differences)) <= -CLEAR or min(ahead, lead(scores)) >= PLAIN:
             break
+    bar = SUPPORTED if supported or (mended and min(found.differences, default=0) >= 0) else CLEAR
     found.passed, found.exhausted = lead(found.differences) >= bar, len(found.differences) == len(examples)
     return found

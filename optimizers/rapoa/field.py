@@ -144,12 +144,10 @@ class Field:
             if not needed and self.taken - self.trials[edit].entered <= MEMORY and self.ratings.helps(edit) < KEEP:
                 self.close(edit, "rejected", "Shed: later episodes did not bear it out.")
 
-    @property
-    def supported(self) -> bool:
-        """Whether some accepted edit has more evidence than luck gives the best of so many, from examples that it was
-        not written for."""
-        factors = (self.ratings.factor(edit) for edit in self.accepted if not self.trials[edit].candidate.targets)
-        return max(factors, default=0) >= SUPPORT * max(3, len(self._known))
+    def supported(self, aimed: bool) -> bool:
+        """Whether an accepted edit, with or without targets, has more evidence than luck gives the best of so many."""
+        edits = (edit for edit in self.accepted if bool(self.trials[edit].candidate.targets) == aimed)
+        return max(map(self.ratings.factor, edits), default=0) >= SUPPORT * max(3, len(self._known))
 
     def close(self, edit: int, verdict: Verdict, reason: str = "") -> None:
         trial, rating = self.trials[edit], self.ratings.rate(edit, self.accepted)

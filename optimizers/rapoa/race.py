@@ -122,7 +122,8 @@ class Race(Protocol):
             functools.partial(self.rollouts.start, self.start),
             functools.partial(self.rollouts.start, self.incumbent, demos=self.demos),
             self.unseen,
-            supported=field.supported,
+            supported=field.supported(aimed=False),
+            mended=field.supported(aimed=True),
         )
         if self.settings.threshold == -math.inf:
             reason = "Every edit was kept, since the threshold is -inf."

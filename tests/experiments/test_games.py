@@ -46,10 +46,8 @@ def test_evaluate_optimize_and_compare(rapoa, serve, env):
 def test_the_triage_example_learns_the_house_rule(serve):
     def answer(body):
         system, ticket = body["messages"][0]["content"], body["messages"][-1]["content"]
-        if "REPLACES:" in system:
-            return completion("RULE: If a parcel is the trouble, then say logistics.\nREPLACES: none")
-        if "MISTAKE:" in system:
-            return scripted_answer(body)
+        if "Request:" in ticket:
+            return completion("If a parcel is the trouble, then say logistics.")
         parcel = re.search("parcel|box", ticket) and "parcel" in system
         return completion(
             "logistics" if parcel else "billing" if re.search("card|invoice|money|refund", ticket) else "support"

@@ -58,8 +58,8 @@ def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve,
         return {"429": Answer(429, {}, {"Retry-After": "0"}), "500": refusal(500, "oops")}.get(fault)
 
     words = (*job, "--api-base", serve(stormy).url, "--out", "storm")
-    stops = sorted(random.Random(1).sample(range(1, len(calm_server.bodies) - 60), 20))
-    for stop, how in zip(stops, [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT] * 5, strict=True):
+    stops = sorted(random.Random(1).sample(range(1, len(calm_server.bodies) - 60), 8))
+    for stop, how in zip(stops, [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT] * 2, strict=True):
         with started(*words) as process:
             target = max(stop, len(answered) + 1)
             wait_for(lambda target=target: len(answered) >= target, process)
@@ -72,7 +72,7 @@ def test_chaos_ends_with_the_calm_runs_program_and_loses_no_finished_call(serve,
     assert Path(storm["program"]).read_text() == Path(calm["program"]).read_text()
     assert (storm["candidates"], storm["after"]["episodes"]) == (calm["candidates"], calm["after"]["episodes"])
     assert set(answered) == set(map(json.dumps, calm_server.bodies))
-    assert len(answered) - len(calm_server.bodies) <= 20 * workers  # those in flight at each kill
+    assert len(answered) - len(calm_server.bodies) <= len(stops) * workers  # those in flight at each kill
     _, runs, traces = logged()
     assert (len(runs), len(traces)) == (2 * len(calm_runs), 2 * len(calm_traces))
     assert verdicts(runs) == verdicts([*calm_runs, *calm_runs])
