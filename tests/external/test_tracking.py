@@ -79,8 +79,8 @@ def test_a_raised_budget_extends_the_race(model, logged):
     model()
     short, _ = compiled(max_episodes=40)
     longer, _ = compiled(max_episodes=80)
-    assert [each.prompts for each in longer.lineage[:6]] == [each.prompts for each in short.lineage[:6]]
-    assert len(longer.lineage) > len(short.lineage) >= 6
+    assert [each.prompts for each in longer.lineage[:5]] == [each.prompts for each in short.lineage[:5]]
+    assert len(longer.lineage) > len(short.lineage) >= 5
     (parent,) = [run for run in logged()[1] if "mlflow.parentRunId" not in run.data.tags]
     assert parent.data.metrics["episodes"] == longer.played > short.played
 

@@ -58,7 +58,8 @@ def test_luck_is_seldom_kept(toy):
     def luck(run):
         return lambda lines, seed: float(random.Random(f"{run} {seed} {lines}").random() < 0.5)
 
-    assert sum(bool(toy(luck(run), idle(), 30, max_episodes=100, seed=run)[0]) for run in range(12)) <= 1
+    # The rate is about 5%. Keeping whatever is ahead would give a third.
+    assert sum(bool(toy(luck(run), idle(), 30, max_episodes=100, seed=run)[0]) for run in range(20)) <= 3
 
 
 def test_edits_that_change_nothing_are_not_kept(toy):
