@@ -17,7 +17,7 @@ from .rollouts import Episode, Rollouts
 
 # Bars for the lead: the sum of the paired differences, in standard deviations of what coin flips would give it.
 PLAIN = 2.6  # ends the confirmation at once: seven wins and no loss
-CLEAR = 1.45  # is needed once the examples are spent; luck reaches it 7 times in 100
+CLEAR = 1.45  # is needed once the examples are spent, and more if few of them differ: four wins and no loss
 SUPPORTED = 0.6  # is enough then, if the search's own evidence is beyond what the luckiest of its edits would have
 FIRST_LOOK = 8  # examples
 
@@ -110,6 +110,7 @@ def confirm(
         scores = [b.score - a.score for a, b in zip(found.start, found.result, strict=True)]
         if (ahead := lead(found.differences)) <= -CLEAR or min(ahead, lead(scores)) >= PLAIN:
             break
-    bar = SUPPORTED if supported or (mended and min(found.differences, default=0) >= 0) else CLEAR
+    lenient = supported or (mended and min(found.differences, default=0) >= 0)
+    bar = SUPPORTED if lenient else CLEAR + 0.5 / math.sqrt(sum(map(bool, found.differences)) or 1)
     found.passed, found.exhausted = lead(found.differences) >= bar, len(found.differences) == len(examples)
     return found

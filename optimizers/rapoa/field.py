@@ -22,7 +22,7 @@ MAX_TRIALS = 60  # episodes with an edit, after which it is judged as at the end
 SECOND_LOOK = 12  # episodes
 TARGETS, BYSTANDERS = 6, 5  # episodes on the failures that an edit was written for, and on examples that were won
 DEMO_GROWTH = 3  # times `max_growth`, for the characters of demonstrations
-SUPPORT = 8  # the Bayes factor, for each edit that was tried, at which luck no longer explains the best of them
+SUPPORT = 5  # the Bayes factor, for each edit that was tried, at which luck no longer explains the best of them
 
 
 @dataclass

@@ -52,11 +52,18 @@ class Reflector:
         failures = _alike(sorted(failures, key=lambda each: self._shown[id(each.example)]), count)
         self._shown.update(id(each.example) for each in failures)
         modules = evidence.rng.sample(evidence.modules, min(MODULES, len(evidence.modules)))
-        works = [functools.partial(self._edit, name, prompts, evidence, own, failures) for name in modules]
+        lessons = evidence.rng.sample(evidence.lessons, min(len(evidence.lessons), count))  # no thread may draw
+        works = [functools.partial(self._edit, name, prompts, evidence, own, failures, lessons) for name in modules]
         yield from (each for each in evidence.gather(works) if each is not None)
 
     def _edit(
-        self, module: str, prompts: Prompts, evidence: Evidence, own: Sequence[Candidate], failures: Sequence[Rollout]
+        self,
+        module: str,
+        prompts: Prompts,
+        evidence: Evidence,
+        own: Sequence[Candidate],
+        failures: Sequence[Rollout],
+        lessons: Sequence[Lesson],
     ) -> Proposal | None:
         signature = dict(evidence.program.named_predictors())[module].signature
         vain = [clip(c.notes["change"], 200) for c in own if c.verdict == "rejected" and c.notes["module"] == module]
@@ -68,7 +75,9 @@ class Reflector:
             "request": "Write the lines to add." if self.kind == ADDING else "Write the new instructions.",
         }
         reply = self._ask(
-            inputs=lambda share: inputs | {"cases": _cases(evidence, module, failures, int(self._chars * share))}
+            inputs=lambda share: (
+                inputs | {"cases": _cases(evidence, module, failures, lessons, int(self._chars * share))}
+            )
         )
         text = re.sub(r"(?m)^(```\w*|</?(new_)?instructions?>)\s*$", "", reply.text).strip()
         if len(text) > 3 * self._ask.max_tokens:  # it may have been cut off
@@ -89,18 +98,21 @@ class Reflector:
         return Proposal({module: new}, notes, targets=[each.example for each in failures])
 
 
-def _cases(evidence: Evidence, module: str, failures: Sequence[Rollout], chars: int) -> str:
+def _cases(evidence: Evidence, module: str, failures: Sequence[Rollout], lessons: Sequence[Lesson], chars: int) -> str:
     """The failures, the successes nearest to them, and what hindsight knows of other questions."""
     won = [each for each in evidence.played if each.won]
-    if not won and evidence.cycle == 1:  # the module has not grasped its task, and its replies would only distract
-        lessons = evidence.rng.sample(evidence.lessons, min(len(evidence.lessons), FEWEST))
-        if texts := [text for lesson in lessons if (text := _lesson(evidence, module, lesson))]:
-            return "\n\n".join(clip(text, max(300, chars // len(texts))) for text in texts)
+    # A module that never wins has not grasped its task, and its replies would only distract.
+    if (
+        not won
+        and evidence.cycle == 1
+        and (texts := [text for lesson in lessons if (text := _lesson(evidence, module, lesson))])
+    ):
+        return "\n\n".join(clip(text, max(300, chars // len(texts))) for text in texts)
     nearest = (
         max(won, key=lambda r: _likeness(r, failure)) for failure in failures[: max(1, len(failures) // 4)] if won
     )
     episodes = [*failures, *{id(each.example): each for each in nearest}.values()]
-    lessons = evidence.rng.sample(evidence.lessons, min(len(evidence.lessons), len(failures)))
+    lessons = lessons[: len(failures)]
     if any(each.trajectory for each in episodes):  # whole episodes are long, and right steps say more
         episodes = [*failures[:2], *episodes[len(failures) :][:1]]
     else:
