@@ -27,8 +27,8 @@ from tests.fakes import desks, scripted
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 SERVER = "http://127.0.0.1:8000/v1"
-# These need a GPU, a cluster, a download or a browser. Here only their flags are checked.
-ELSEWHERE = re.compile(r"^(serve|ui|acon setup)|appworld/|balrog/|--ray|--watch")
+# These need a GPU, a cluster, a download, a browser or the reader's own code. Here only their flags are checked.
+ELSEWHERE = re.compile(r"^(serve|ui|acon setup)|appworld/|balrog/|my_module:|--ray|--watch")
 PLAYING = "--seeds 500-501 --set max_steps=2 --set test_inference_seeds=2"
 SMALL = {
     "optimize": f"{PLAYING} --cycles 1",
