@@ -49,7 +49,7 @@ def test_the_ui_leads_from_the_outcomes_to_an_episodes_steps_and_restarts_at_onc
     with ui(free_port, wait_for):
         page.set_viewport_size({"width": 1600, "height": 1000})
         page.goto(url)
-        expect(page.get_by_role("columnheader", name="gain_low")).to_be_visible()
+        expect(page.get_by_role("columnheader", name="gain_low").first).to_be_visible()
         expect(tour := page.get_by_role("link", name="tour", exact=True)).to_be_visible()
         tour.click()
         expect(page.get_by_text("unseen examples the score went")).to_be_visible()
