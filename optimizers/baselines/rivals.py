@@ -49,7 +49,15 @@ class Contest:
     def score(self, gold: Any, pred: Any, trace: Any = None) -> float:
         return self.evaluator.score(self.evaluator.judged(gold, pred))
 
-    def feedback(self, gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, *_: Any) -> Any:
+    def feedback(
+        self,
+        gold: Any,
+        pred: Any,
+        trace: Any = None,
+        pred_name: str | None = None,
+        pred_trace: Any = None,
+        program_trace: Any = None,
+    ) -> Any:
         """The whole episode, where a rival would otherwise see a step of it, with the feedback on that predictor."""
         rollout = self.evaluator.judged(gold, pred)
         shown = replace(rollout, advice=lambda name: rollout.advice(name) if name == pred_name else "")
