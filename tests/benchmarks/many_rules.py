@@ -1,10 +1,11 @@
 """How fast an optimizer learns many independent rules from a model that sees every one it is shown.
 
-Both models are scripted. A ticket names a product, and only the metric's feedback tells its code. The reflector knows
-nothing of either optimizer's prompts: it states the rule for each piece of feedback, and each rule, that it can read.
+Both models are scripted. A ticket names a product, and only the metric's feedback tells its code. The reflector states
+the rule for each piece of feedback, and each rule, that it can read, in whichever form of reply it is asked for.
 """
 
 import argparse
+import json
 import logging
 import random
 import re
@@ -35,7 +36,10 @@ def measure(name, seed, rules=30, budget=600):
     def reflect(system, question, seed):
         calls["reflection"] += 1
         text = "\n".join([OPENING, *(f"The code of {k} is {v}." for k, v in dict(RULE.findall(question)).items())])
-        return f"```\n{text}\n```"
+        fields = re.findall(r"(?m)^\d+\. `(\w+)`", system.partition("Your output fields are:")[2])
+        if "JSON" in system:
+            return json.dumps(dict.fromkeys(fields, text))
+        return "".join(f"<{field}>{text}</{field}>" for field in fields) or text
 
     def metric(gold, pred, *_):
         code = codes[item := re.findall(r"item\d+", gold.ticket)[0]]
