@@ -1,5 +1,6 @@
 """Puts a run's caps on tokens, money and time in force, and keeps enough of them back to confirm a result."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,7 +40,7 @@ class Reserve:
         self._rollouts, self._allowance, self._looks = rollouts, current().allowance, 0
         self._name = ("reserve", self._allowance and self._allowance.caps, *run)
         self._stop = int(rollouts.recalled(*self._name) or 0) if self._allowance else 0
-        self._since = 0, self._allowance.used if self._allowance else {}
+        self._since = 0.0, self._allowance.used if self._allowance else {}
 
     def reached(self, needed: float, pending: int = 0) -> bool:
         """`needed` episodes are to be kept back, and `pending` ones are still under way.
@@ -50,10 +51,14 @@ class Reserve:
         if self._allowance and not self._stop and self._is_short(self._allowance, needed, pending):
             self._stop = self._looks
             self._rollouts.remember(str(self._stop), *self._name)
+        if self._stop == self._looks:
+            logging.getLogger("rapoa").warning(
+                "A cap is near, so the search ends early. What is left is for confirming."
+            )
         return 0 < self._stop <= self._looks
 
     def _is_short(self, allowance: Allowance, needed: float, pending: int) -> bool:
-        usage, finished = self._rollouts.usage, max(0, self._rollouts.played - pending)
+        usage, finished = self._rollouts.usage, self._rollouts.played - pending / 2  # on average, half of each is paid
         if usage.reused and not usage.calls:
             self._since = finished, allowance.used
             return False

@@ -143,6 +143,8 @@ class Race(Protocol):
             why = (
                 "no episode scored differently from any other, so give easier examples or a metric with partial credit"
             )
+        elif self._capped:
+            why = f"a cap ended the search with {tried} edits tried and none shown to help, so raise it"
         elif self._spare <= self.width:
             why = f"the budget ended with {tried} edits tried and none shown to help, so raise it"
         else:
