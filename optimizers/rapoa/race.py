@@ -37,7 +37,8 @@ USUAL_PAIRS = 24  # examples for the confirmation, unless the budget is small or
 PER_EDIT = 10  # episodes under way for each open edit; more would still be playing after its verdict
 SHOWN, RECENT = 18, 200  # episodes in a sample of the evidence, and in all of it
 EPISODES_PER_CYCLE = 6  # the least, once the field has been filled: proposing costs model calls too
-EXPLORING, MOST_EXPLORED = 0.42, 200  # the share of the budget that hindsight may spend, and episodes
+EXPLORING, MOST_EXPLORED = 0.6, 200  # the share of the budget that hindsight may spend, and episodes
+CONFIRMING = 0.67  # the most that is kept back of what hindsight has left
 
 # As shares of the race's width:
 FIELD = 1.2  # edits that are open at once
@@ -77,12 +78,15 @@ class Race(Protocol):
         self._dealer, self._window = Dealer(self.field, len(self.searchable), self.rng), Window[Deal]()
         self._requests: deque[Request] = deque()
         self._recent: deque[tuple[Rollout, frozenset[int]]] = deque(maxlen=RECENT)
-        self._reserved = 2 * len(self.unseen)
+        self._reserved = self._most_reserved = 2 * len(self.unseen)
         self._closing = self._capped = self._plenty = False
 
     def study(self) -> None:
         episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING))
         self.hindsight = source_for(self.rollouts, self.searchable, episodes, self.settings.seed)
+        self._reserved = self._most_reserved = min(
+            self._reserved, int((self._planned - self.rollouts.played) * CONFIRMING)
+        )
 
     def play(self, cycle: int) -> Evidence | None:
         # An edit that came later would have too few episodes left to prove itself.
@@ -229,7 +233,7 @@ class Race(Protocol):
         start, best = (
             [r.score for r, edits in self._recent if keep(edits)] for keep in (accepted.isdisjoint, accepted.issubset)
         )
-        self._reserved = 2 * min(len(self.unseen), examples_needed(start, best) if accepted else USUAL_PAIRS)
+        self._reserved = min(self._most_reserved, 2 * (examples_needed(start, best) if accepted else USUAL_PAIRS))
 
     def _announce(self) -> None:
         self.incumbent, self.demos = self.field.render(self.field.accepted)

@@ -24,6 +24,7 @@ from .values import Move, Values
 FREE_EPISODES, MOST_STEPS, LONGEST = 400, 6000, 100  # of exploring: where it is free, in all, and in one episode
 BLIND = 6  # episodes that are played at random before the first fit
 MASTERED = 8  # episodes in a row with the best return, after which exploring that is not free ends
+PATIENCE = 0.7  # the share of its episodes after which exploring that is not free ends, if it has taught nothing
 SURE = 1.3  # standard deviations by which an action must trail the best to count as wrong
 REPEATS = 4  # the most lessons for one scene
 STALE = 1.3  # how many times the episodes of the last fit call for a new one
@@ -81,6 +82,8 @@ class Rewards:
                 returns.append(sum(step.reward for step in path.steps))
                 if charge and len(paths) > 2 * MASTERED and min(returns) < max(returns) == min(returns[-MASTERED:]):
                     break
+                if charge and len(paths) == int(PATIENCE * episodes) and not self._label(paths):
+                    break
                 if len(paths) == due < episodes:
                     varied, due = _varied(paths), due + max(4, due // 4)
                     values, rated = Values(self._moves(paths)), {}
@@ -121,14 +124,14 @@ class Rewards:
         return lessons
 
     def _moves(self, paths: Sequence[Path]) -> list[list[Move]]:
-        """A scene seldom shows the clock, so an end that time brought is taken for a pause."""
+        """A scene seldom shows the clock, so an end at the time limit is taken for a pause, unless it was a win."""
         lengths, varied = Counter(len(path.steps) for path in paths), _varied(paths)
         limit = max(lengths)
         timed = limit > 1 and (limit >= self._longest or lengths[limit] > len(paths) / 3)
-        episodes = []
+        episodes, usual = [], max((step.reward for path in paths for step in path.steps[:-1]), default=0)
         for _, mission, steps, last, over in paths:
             texts: list[str | None] = [_text(step.mission or mission, step.scene, varied) for step in steps]
-            paused = not over or (timed and len(steps) == limit)
+            paused = not over or (timed and len(steps) == limit and steps[-1].reward <= usual)
             texts.append((texts[-1] if last is None else _text(mission, last, varied)) if paused else None)
             pairs = zip(steps, itertools.pairwise(texts), strict=True)
             episodes.append([Move(str(text), step.action, step.reward, after) for step, (text, after) in pairs])
@@ -142,7 +145,10 @@ class Rewards:
             first = observation["mission"]
             while not (terminated or truncated) and len(steps) < self._longest and (actions := game.possible_actions()):
                 before, mission = seen(observation, info), observation["mission"]
-                action, offered = choose(mission, before.scene, actions), game.actions
+                stalled = itertools.takewhile(lambda s, scene=before.scene: s.scene == scene, reversed(steps))
+                vain = {step.action for step in stalled if step.reward <= 0}  # they have just changed nothing
+                action = choose(mission, before.scene, [each for each in actions if each not in vain] or actions)
+                offered = game.actions
                 observation, reward, terminated, truncated, info = game.step(action)
                 played = {"action": action, "reward": float(reward), "mission": mission, "offered": offered}
                 steps.append(before.model_copy(update=played))

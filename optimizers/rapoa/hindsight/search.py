@@ -1,6 +1,7 @@
 """Hindsight from a game's own search for the shortest win."""
 
 import itertools
+import math
 import random
 import re
 from collections import Counter, defaultdict
@@ -24,7 +25,7 @@ SEEDS, LONGEST = 200, 64  # that are searched, and steps of each
 def from_search(rollouts: Rollouts, examples: Sequence[dspy.Example], episodes: int, seed: int) -> Search | None:
     if not (isinstance(rollouts.program, Agent) and (game := constants(examples[0].env)).searchable):
         return None
-    examples = examples[: SEEDS if game.free else min(SEEDS, episodes)]
+    examples = examples[: SEEDS if game.free else min(SEEDS, math.ceil(episodes / 2))]
     for _ in () if game.free else examples:
         rollouts.charge()
     return Search([lesson for example in examples for lesson in _shortest_win(example)])

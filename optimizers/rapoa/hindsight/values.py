@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .regression import Regression
-from .words import Clues
+from .words import Clues, read
 
 DISCOUNT = 0.8
 SWEEPS = 12  # of value iteration, for each of the two choices of features
@@ -16,6 +16,9 @@ MOST_ACTIONS, MOST_ROWS, MOST_CLUES = 40, 200, 250  # rows are distinct scenes o
 # While few episodes have done better than the worst, going on and changing the scene are worth this share of a reward.
 HOPE, HOPE_FADES = 0.4, 10
 IDLING = 0.15  # the share of a reward that a move costs if it changes nothing
+COMMON = 6  # scenes with a word, from which it is judged to be fleeting or lasting
+FLEETING = 0.3  # how often such a word stays for the next scene, at most, from 0 (by chance) to 1 (always)
+PLAIN = 3.5  # standard deviations by which a lasting word stays more often than by chance
 
 
 class Move(NamedTuple):
@@ -52,7 +55,9 @@ class Values:
         )
         distinct, merged = np.unique(scenes, return_inverse=True)
         common = np.argsort(-np.bincount(merged, sizes), kind="stable")[: 2 * MOST_ROWS]
-        worth, bounds = np.zeros(len(texts) + 1), np.array([min(0, rewards.min()), max(0, rewards.max())])
+        # A last reward comes once. Without so tight a bound, errors of the fit grow until waiting beats winning.
+        reach = np.where([move.after is None for move in moves], rewards, rewards / (1 - DISCOUNT))
+        worth, bounds = np.zeros(len(texts) + 1), (min(0, reach.min()), max(0, reach.max()))
 
         for _ in range(2):
             fits: list[Regression] = []
@@ -71,7 +76,7 @@ class Values:
                     widened += [fit.widened(table) for fit in fits[1:]]
                 self._fits = [(fit, fit.weights(gaps[span])) for fit, span in zip(fits[1:], spans, strict=True)]
                 best = np.max([each @ weights for each, (_, weights) in zip(widened[1:], self._fits, strict=True)], 0)
-                worth[:-1] = np.clip(level + best, *bounds / (1 - DISCOUNT))
+                worth[:-1] = np.clip(level + best, *bounds)
 
     def advantages(self, texts: Sequence[str], wary: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Their means and standard deviations, with a row for each text and a column for each of `actions`."""
@@ -87,12 +92,34 @@ def _shaped(episodes: Sequence[Sequence[Move]]) -> tuple[list[Move], np.ndarray]
     rewards = np.array([move.reward for move in moves], float)
     scale = np.abs(rewards).max() or 1
     hope = HOPE * math.exp(-sum(each > worst for each in returns) / HOPE_FADES) * scale
-    late = len({*map(len, episodes)}) == 1 and len({move.reward for e in episodes for move in e[:-1]}) == 1
-    rewards += hope * np.array([0 if m.after is None else 1 if m.after != m.text else 0.3 for m in moves])
-    rewards -= IDLING * scale * np.array([m.after == m.text and not m.reward for m in moves])
-    if late:  # neither rewards nor survival tell on the way, so each step shares in how its episode ended
+    noise, ended = _fleeting(moves), np.array([move.after is None for move in moves])
+    changed = np.array(
+        [m.after != m.text and (noise is None or bool((_words(m.text) ^ _words(m.after)) - noise)) for m in moves]
+    )
+    silent = len({*map(len, episodes)}) == 1 and len({move.reward for e in episodes for move in e[:-1]}) == 1
+    if silent and noise is None:  # nothing tells on the way, so each step shares in how its episode ended
         ends = np.array([episode[-1].reward for episode in episodes])
-        rewards = hope / 2 * np.array([m.after != m.text for m in moves]) + np.repeat(
-            ends - ends.mean(), len(episodes[0])
-        )
-    return moves, rewards
+        return moves, hope / 2 * changed + np.repeat(ends - ends.mean(), len(episodes[0]))
+    # An end that pays is worth all the hope that going on could bring, or winning would look like a loss.
+    hoped = np.where(ended, (rewards > 0) / (1 - DISCOUNT), np.where(changed, 1, 0.3))
+    return moves, rewards + hope * hoped - IDLING * scale * (~changed & (rewards == 0))
+
+
+def _fleeting(moves: Sequence[Move]) -> set[str] | None:
+    """The words that come and go by chance, as the weather does. None unless others last until a move ends them."""
+    pairs = [(_words(move.text), _words(move.after)) for move in moves if move.after is not None]
+    seen, came = (Counter(word for pair in pairs for word in pair[side]) for side in (0, 1))
+    stayed = Counter(word for before, after in pairs for word in before & after)
+    fleeting, lasting = set[str](), False
+    for word, count in seen.items():
+        if count >= COMMON and 0 < (chance := came[word] / len(pairs)) < 1:
+            excess = stayed[word] / count - chance
+            if excess < FLEETING * (1 - chance):
+                fleeting.add(word)
+            elif stayed[word] < count:
+                lasting |= excess > PLAIN * math.sqrt(chance * (1 - chance) / count)
+    return fleeting if lasting else None
+
+
+def _words(text: str | None) -> set[str]:
+    return {*read(text or "", 1)[0]}
