@@ -4,6 +4,7 @@ import functools
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import dspy
@@ -33,6 +34,7 @@ class Evidence:
     program: Any  # the incumbent, which must not be changed
     gather: Callable[[Sequence[Callable[[], Any]]], list[Any]]  # calls functions at once, and gives their results
     hindsight: Callable[[], Source]
+    current: int = 0  # how many of `played` had all of the incumbent's edits, if some did not
     episodes: Sequence[Rollout] = field(init=False)  # the present sample of `played`
 
     def __post_init__(self) -> None:
@@ -48,11 +50,18 @@ class Evidence:
 
     @functools.cached_property
     def failures(self) -> list[Rollout]:
-        """The latest episode on each example, if it was lost; or where all were won, if it scored less than another."""
-        latest = {id(each.example): each for each in reversed(self.played)}.values()
-        best = max((each.score for each in latest if not each.failed), default=0)
-        lost = [each for each in latest if not each.won and (each.failed or each.score < best)]
-        return lost or [each for each in latest if not each.won or each.score < best]
+        """The latest episode on each example, if it was lost; or where all were won, if it scored less than another.
+
+        Those of earlier programs are left out once the incumbent loses half as often, since most of them are mended.
+        """
+        now, earlier = self.played[: self.current], self.played[self.current :]
+        outgrown = now and earlier and fmean(not r.won for r in now) < fmean(not r.won for r in earlier) / 2
+        latest: dict[int, Rollout] = {}
+        for rollout in now if outgrown else self.played:
+            latest.setdefault(id(rollout.example), rollout)
+        best = max((each.score for each in latest.values() if not each.failed), default=0)
+        lost = [each for each in latest.values() if not each.won and (each.failed or each.score < best)]
+        return lost or [each for each in latest.values() if not each.won or each.score < best]
 
     @functools.cached_property
     def lessons(self) -> list[Lesson]:

@@ -179,6 +179,7 @@ class Race(Protocol):
         nearest = sorted(newest, key=lambda entry: (len(accepted - entry[1]), len(entry[1] - accepted)))
         evidence = self.evidence(cycle, [rollout for rollout, _ in nearest], SHOWN)
         evidence.episodes = evidence.played[:SHOWN]
+        evidence.current = sum(edits >= accepted for _, edits in nearest)
         return evidence
 
     def _advance(self) -> bool:

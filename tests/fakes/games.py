@@ -69,6 +69,25 @@ class Scales(Sorting):
         return "north" if weight < 12 else "south"
 
 
+class Journey(Sorting):
+    """Three legs in their order, with one step to spare. A wrong step changes nothing, and only arriving pays."""
+
+    legs = (("ford", "south"), ("ridge", "north"), ("marsh", "east"))
+
+    def reset(self, seed):
+        Sorting.resets += 1
+        self.turn, self.hits, self.sky = 0, 0, random.Random(seed).choice(("grey", "blue", "red"))
+        return self.deal(), {}
+
+    def step(self, action):
+        self.turn, self.hits = self.turn + 1, self.hits + (action == self.legs[self.hits][1])
+        won = self.hits == len(self.legs)
+        return "Home." if won else self.deal(), float(won), won or self.turn == self.step_cap, False, {"won": won}
+
+    def deal(self):
+        return f"Under a {self.sky} sky lies a {self.legs[self.hits][0]}."
+
+
 class Free(Sorting):
     free = True
 

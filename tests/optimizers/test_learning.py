@@ -36,7 +36,7 @@ def compile_game(name, **settings):
     return optimizer, evaluate(agent, episodes(env, range(900, 920)), episode_return), played, resets
 
 
-@pytest.mark.parametrize("name", ["Sorting", "Fatal", "Late", "Scales"])
+@pytest.mark.parametrize("name", ["Sorting", "Fatal", "Late", "Scales", "Journey"])
 def test_rules_are_learned_from_rewards_alone_and_exploring_counts(model, name):
     model(games.follow)
     optimizer, fresh, played, resets = compile_game(name)
@@ -57,6 +57,26 @@ def test_an_edit_that_takes_no_more_steps_right_costs_no_episode(model):
     optimizer, _, played, _ = compile_game("Sorting", cycles=1)
     assert optimizer.lineage and all("labelled steps right" in each.reason for each in optimizer.lineage)
     assert len({str(rollout.prompts) for rollout in played}) == 1 and not optimizer.result.improved
+
+
+def test_of_the_forms_of_mined_rules_the_one_that_the_model_follows_best_is_kept(model):
+    def fussy(system, question, seed):
+        """Slips on one port in four when rules are arrows, and never when they are sentences."""
+        if "If you read" not in system:
+            return "north" if "Oslo" in question and "->" in system else games.follow(system, question)
+        rules = system.replace("If you read ", "").replace(" and ", ", ").replace('"', "").replace(": ", " -> ")
+        return games.follow(rules.replace(".", ""), question)
+
+    model(fussy)
+    optimizer, fresh, _, _ = compile_game("Sorting")
+    assert "If you read" in optimizer.result.diff and fresh.figures["success_rate"] == 1
+
+
+def test_no_model_is_asked_to_reflect_on_failures_that_are_mended(model):
+    requests = model(games.follow)
+    optimizer, fresh, _, _ = compile_game("Sorting")
+    assert fresh.figures["success_rate"] == 1 and len(optimizer.lineage) == 1
+    assert not any("Request:" in question for _, question, _ in requests)
 
 
 def test_labels_give_rules_and_demonstrations_that_are_never_judged_on_themselves(model):

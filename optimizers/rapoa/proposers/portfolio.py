@@ -10,13 +10,11 @@ import dspy
 from ....programs.runtime.instructions import Prompts
 from ...core.asking import context_of, evidence_chars
 from ...core.candidates import Candidate, Proposal
-from ...core.confirmation import lead
 from ..evidence import Evidence, Proposer
-from ..hindsight import Lesson
 from ..settings import Settings
 from . import demonstrations, reflector, rules
+from .screening import Screening
 
-SCREENED = 12  # lessons on which an agent's edit is tried; twice as many if the agent gets most of them right
 # The embedded model does not think before it answers, and one that runs away would write for half an hour.
 SMALL_CONTEXT, SMALL_REPLIES = 8192, {"analyzer": 200, "mutator": 600}
 WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at which it is asked for an edit
@@ -49,21 +47,17 @@ class Portfolio:
 
     def _propose(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
         steps = [each for each in evidence.lessons if each.moment and self._screening]
-        steps = demonstrations.spread(evidence.rng.sample(steps, len(steps)))
+        screening = Screening(evidence, steps)
         for kind in self._due(evidence, lineage):
             offers = (each for each in self.proposers[kind](prompts, evidence, lineage) if isinstance(each, Proposal))
             if not steps:
                 yield from itertools.islice(offers, 1 if kind == rules.KIND else None)
                 continue
-            screened = _screened(offers, evidence, steps)
-            # Of alternatives, only the best goes on.
-            offered = (
-                [max(screened, key=lambda each: each.belief or 0, default=None)] if kind == rules.KIND else screened
-            )
-            for proposal in (each for each in offered if each is not None):
-                yield proposal
-                if (proposal.belief or 0) > 0.9:
-                    return  # further edits are better built on this one
+            for proposal in [screening.best(offers)] if kind == rules.KIND else map(screening.judged, offers):
+                if proposal is not None:
+                    yield proposal
+                    if (proposal.belief or 0) > 0.9:
+                        return  # further edits are better built on this one
 
     def _due(self, evidence: Evidence, lineage: Sequence[Candidate]) -> list[str]:
         """The kinds to ask now. One that has an edit on trial waits, and the others' chances follow their records."""
@@ -85,30 +79,3 @@ class Portfolio:
         if busy.isdisjoint(reflector.KINDS) and (chances[asked] > WORTHWHILE or not on_trial):
             due.append(asked)
         return due
-
-
-def _screened(offers: Iterator[Proposal], evidence: Evidence, steps: Sequence[Lesson]) -> Iterator[Proposal]:
-    """Each edit is tried on labelled steps that it does not show, and believed in or refused by the outcome."""
-    before: dict[Lesson, bool] = {}
-    for proposal in offers:
-        demos = [demo for own in proposal.demos.values() for demo in own]
-        unseen = (each for each in steps if not any(demo in demos for demo in evidence.calls(each).values()))
-        pool = list(dict.fromkeys([*itertools.islice(unseen, 2 * SCREENED), *steps[:SCREENED]]))
-        for size in (SCREENED, 2 * SCREENED):
-            some = pool[:size]
-            asked = [each for each in some if each not in before]
-            before |= zip(asked, evidence.screen(asked), strict=True)
-            if sum(before[each] for each in some) < 0.7 * len(some):
-                break
-        if all(before[each] for each in some):  # these steps have nothing left to tell
-            yield proposal
-            continue
-        after = evidence.screen(some, proposal)
-        ahead = lead([new - before[each] for each, new in zip(some, after, strict=True)])
-        record = f"{sum(after)} of {len(some)} labelled steps right, against {sum(before[each] for each in some)}"
-        proposal.notes["screening"] = record
-        proposal.belief = min(0.98, 0.35 + 0.27 * ahead + 0.001 * sum(after)) if ahead > 0 else 0.1
-        proposal.flaw = proposal.flaw or f"It took {record}." * (ahead <= 0)
-        yield proposal
-        if all(after):
-            return

@@ -18,7 +18,7 @@ from .mining import Rule, mine
 KIND = "mined rules"
 PRECISION, COVERAGE = 0.8, 0.2  # that rules must reach on cases that they were not mined from
 NAMED = 3  # words of one answer, from which a name for them is sought
-DEMOS = 6  # that go with rules: without any, a small model answers in the rules' form and not in its own
+DEMOS = 12  # the most that go with rules: without any, a small model answers in the rules' form and not in its own
 
 
 class Name(dspy.Signature):
@@ -51,7 +51,8 @@ class MinedRules:
         }
         kept = "\n".join(line for line in prompts[module[0]].splitlines() if line not in earlier)
         grouped, contrasts = list(_grouped(rules, names)), _contrasts(lessons)
-        forms = [(_arrows, contrasts), (_sentences, spread(lessons)[:DEMOS]), (_arrows, [])]
+        many = spread(lessons)[:DEMOS]
+        forms = [(_arrows, contrasts), (_sentences, many), (_arrows, many), (_arrows, [])]
         for write, some in [(write, []) for write, _ in forms[:2]] if demos_of(evidence.program) else forms:
             text, (demos, added) = "\n".join(write(grouped)), shown(evidence, some, len(some))
             change = f"{len(text.splitlines())} rules mined from {evidence.hindsight().origin}"
@@ -136,4 +137,4 @@ def _contrasts(lessons: Sequence[Lesson]) -> list[Lesson]:
     words = set(lessons[0].text.split())
     alike = sorted(lessons, key=lambda each: len(words.symmetric_difference(each.text.split())))
     answers = len({each.answer for each in lessons})
-    return spread(alike)[: min(2 * DEMOS, answers if answers > 3 else 2 * answers)]
+    return spread(alike)[: min(DEMOS, answers if answers > 3 else 2 * answers)]
