@@ -35,6 +35,8 @@ def over_runs(scores: Sequence[Sequence[float]], *, signed: bool = False) -> Est
         return _unanimous(mean, seeds, signed)
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
     margin = float(special.stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    if np.isin(table, (-1, 0, 1)).all():  # passes and failures, or their differences, whose mean has bounds
+        return Estimate(mean, max(mean - margin, -1.0 if signed or table.min() < 0 else 0.0), min(mean + margin, 1.0))
     return Estimate(mean, mean - margin, mean + margin)
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dspy import lm15
-from dspy.adapters.base import Prompt, prompt_to_openai_messages
 
 from ...envs.errors import BadInput
 from ...envs.extras import require
 from ...programs.runtime.stored import loading
+from .messages import chat_messages
 from .streaming import replayed
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -157,7 +157,7 @@ class Adapted:
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         base, asked = self._base, request.config
-        messages = prompt_to_openai_messages(Prompt(system=request.system, messages=request.messages))
+        messages = chat_messages(request)
         with base.reading:
             tokens = base.tokenizer(chat_text(base.tokenizer, messages, True), add_special_tokens=False).input_ids
         if (room := min(self.context - (read := len(tokens)), asked.max_tokens or self.context)) < 1:

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from dspy import lm15
-from dspy.adapters.base import Prompt, prompt_to_openai_messages
 
 from ...programs import SetupError
 from ...programs.runtime.context import current
 from ..processes import Child
 from .convert import prepare
+from .messages import chat_messages
 from .streaming import replayed
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
@@ -88,7 +88,7 @@ class Embedded:
         limits = (asked.max_tokens, form and form.lines and form.lines * LINE_TOKENS)
         return {
             "id": next(self._ids),
-            "messages": prompt_to_openai_messages(Prompt(system=request.system, messages=request.messages)),
+            "messages": chat_messages(request),
             "max_tokens": min(filter(None, limits), default=None),
             "stop": asked.stop,
             "sampling": sampling | {"do_sample": asked.temperature != 0, "rng_seed": seed},

@@ -25,6 +25,7 @@ PROPERTIES = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZ
 # Gigabytes for the keys and values of prompts that come again: a sixth of the memory. One holds 27,000 tokens of a 3B.
 CACHE = max(1, min(4, psutil.virtual_memory().total // 6 // 2**30))
 ONE_LINE = r"[^\n]+"
+ONE_CHOICE = re.compile(r"\(((?:[^\\.^$|?*+()\[\]{}]|\\\W)+)\)")  # a pattern that only one reply fits
 MOST_RUNNING = 24  # more would only crowd cached prompts out of memory
 
 
@@ -58,6 +59,10 @@ class Worker:
         tokens = self.tokenizer.encode(text, add_special_tokens=False).input_ids
         if (room := self.context - tokens.shape[1]) < 64:
             return self.answer(request["id"], overflow=f"The prompt has {tokens.shape[1]} tokens, of {self.context}.")
+        if found := ONE_CHOICE.fullmatch(request["pattern"] or ""):  # the model has nothing to decide
+            reply = re.sub(r"\\(.)", r"\1", found[1])
+            written = self.tokenizer.encode(reply, add_special_tokens=False).input_ids.shape[1] + 1
+            return self.answer(request["id"], text=reply, cut=False, tokens=(tokens.shape[1], written))
         config = self.pipeline.get_config()
         config.max_new_tokens = min(request["max_tokens"] or room, room)
         # A model that is forbidden to end its line goes on talking, so a line break ends the reply instead.

@@ -23,3 +23,8 @@ def test_a_unanimous_sample_gets_the_exact_binomial_interval(wins, count):
 
 def test_unanimous_differences_show_a_gain_only_once_a_sign_test_would():
     assert [over_runs([[0.5] * count], signed=True).low > 0 for count in (2, 5, 6)] == [False, False, True]
+
+
+def test_a_share_of_passes_has_its_interval_between_none_and_all():
+    assert over_runs([[1, 1, 1, 0]]).high == 1 and over_runs([[0, 0, 0, 1]]).low == 0
+    assert over_runs([[0, 0, 0, 1]], signed=True).low < 0
