@@ -62,14 +62,14 @@ def test_an_edit_that_takes_no_more_steps_right_costs_no_episode(model):
 def test_of_the_forms_of_mined_rules_the_one_that_the_model_follows_best_is_kept(model):
     def fussy(system, question, seed):
         """Slips on one port in four when rules are arrows, and never when they are sentences."""
-        if "If you read" not in system:
+        if "If the text has" not in system:
             return "north" if "Oslo" in question and "->" in system else games.follow(system, question)
-        rules = system.replace("If you read ", "").replace(" and ", ", ").replace('"', "").replace(": ", " -> ")
-        return games.follow(rules.replace(".", ""), question)
+        rules = system.replace("If the text has ", "").replace(", reply ", " -> ").replace(" and ", ", ")
+        return games.follow(rules.replace(".", "").replace('"', ""), question)
 
     model(fussy)
     optimizer, fresh, _, _ = compile_game("Sorting")
-    assert "If you read" in optimizer.result.diff and fresh.figures["success_rate"] == 1
+    assert "If the text has" in optimizer.result.diff and fresh.figures["success_rate"] == 1
 
 
 def test_no_model_is_asked_to_reflect_on_failures_that_are_mended(model):
@@ -106,6 +106,19 @@ def test_a_users_proposer_has_hindsight_and_may_add_demonstrations(model):
     optimizer = RAPOA(exact_match, proposer=proposer, cycles=1, max_episodes=60)
     (demo,) = optimizer.compile(Copying(), trainset=TICKETS).ask.demos
     assert DESKS[demo.ticket.split()[-1][:-1]] == demo.desk and demo.ticket in optimizer.result.diff
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    ["Here are the lines:\n", "Instruction to be added: ", "**Rules to add:**\n", "The new instructions are:\n"],
+)
+def test_what_a_reflection_says_about_itself_stays_out_of_the_prompt(model, preamble):
+    rule = "When asked to add: send it to the oak desk."
+    model(lambda system, question, seed: preamble + rule if "Request:" in question else "?")
+    optimizer = RAPOA(exact_match, max_episodes=40, cycles=1)
+    with dspy.context(adapter=LeanAdapter()):
+        optimizer.compile(dspy.Predict("ticket -> desk"), trainset=TICKETS)
+    assert [each.notes["change"] for each in optimizer.lineage if "origin" in each.notes] == [rule]
 
 
 def test_a_strong_reflector_teaches_every_rule_in_few_calls():

@@ -22,6 +22,11 @@ FEWEST, MOST = 10, 40  # failures in a question; it grows while the model's edit
 LEAST_CHARS = 2400  # of evidence in a question
 MODULES = 3  # that are asked about in one cycle
 TRIES = 2  # questions that one example's failure may be shown in
+# What a model says about its edit, and the module should not read: "Here are the rules:", "Lines to add:".
+PREAMBLE = re.compile(
+    r"(?im)^here (is|are)\b.*:\W*\n|^[^\n:]*\b(add the following|new instructions|"
+    r"(rules?|instructions?|lines) (to add|(to|should) be added))\b[^\n:]*:\**\s*"
+)
 
 
 class Reflect(dspy.Signature):
@@ -82,7 +87,7 @@ class Reflector:
         text = re.sub(r"(?m)^(```\w*|</?(new_)?instructions?>)\s*$", "", reply.text).strip()
         if len(text) > 3 * self._ask.max_tokens:  # it may have been cut off
             text = text.rpartition("\n")[0] if self.kind == ADDING else ""
-        text = re.sub(r"(?im)(^here (is|are)|\badd the following)\b.*:\W*\n", "", text).strip()  # a preamble
+        text = PREAMBLE.sub("", text).strip()
         if text.strip(' ."').lower() in ("", "none"):
             return None
         known = [_words(line) for line in prompts[module].splitlines()]

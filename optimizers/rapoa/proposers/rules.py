@@ -1,6 +1,8 @@
 """Proposes rules that are mined from lessons. Statistics find the words that matter; a model names what they share."""
 
 import functools
+import itertools
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +14,7 @@ from ...core.candidates import Candidate, Proposal
 from ..evidence import Evidence
 from ..hindsight import Lesson
 from ..hindsight.words import Clue
-from .demonstrations import shown, spread
+from .demonstrations import shown
 from .mining import Rule, mine
 
 KIND = "mined rules"
@@ -50,9 +52,9 @@ class MinedRules:
             line for each in lineage if each.notes.get("kind") == KIND for line in each.notes["rules"].splitlines()
         }
         kept = "\n".join(line for line in prompts[module[0]].splitlines() if line not in earlier)
-        grouped, contrasts = list(_grouped(rules, names)), _contrasts(lessons)
-        many = spread(lessons)[:DEMOS]
-        forms = [(_arrows, contrasts), (_sentences, many), (_arrows, many), (_arrows, [])]
+        grouped = list(_grouped(rules, names))
+        few, many = (_contrasts(lessons, groups, evidence.rng) for groups in (2, 4))
+        forms = [(_arrows, few), (_sentences, many), (_arrows, [])]
         for write, some in [(write, []) for write, _ in forms[:2]] if demos_of(evidence.program) else forms:
             text, (demos, added) = "\n".join(write(grouped)), shown(evidence, some, len(some))
             change = f"{len(text.splitlines())} rules mined from {evidence.hindsight().origin}"
@@ -126,15 +128,29 @@ def _arrows(rules: Sequence[tuple[Sequence[Condition], str]]) -> list[str]:
 
 
 def _sentences(rules: Sequence[tuple[Sequence[Condition], str]]) -> list[str]:
+    def clause(options: Sequence[str], holds: bool) -> str:
+        return "not " * (not holds) + " or ".join(options)
+
     return [
-        f"If you read {' and '.join('not ' * (not holds) + ' or '.join(each) for each, holds in conditions)}: {answer}."
+        f"If the text has {' and '.join(itertools.starmap(clause, conditions))}, reply {answer}."
         for conditions, answer in rules
     ]
 
 
-def _contrasts(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """Lessons that read alike and differ in their answers, so that nothing but the rules can explain those."""
-    words = set(lessons[0].text.split())
-    alike = sorted(lessons, key=lambda each: len(words.symmetric_difference(each.text.split())))
-    answers = len({each.answer for each in lessons})
-    return spread(alike)[: min(DEMOS, answers if answers > 3 else 2 * answers)]
+def _contrasts(lessons: Sequence[Lesson], groups: int, rng: random.Random) -> list[Lesson]:
+    """Groups of lessons that read alike and differ in their answers, so that nothing but the rules explains those.
+
+    Each group is as unlike the earlier ones as can be. Otherwise a model obeys only in scenes like those it is shown.
+    """
+    words = {lesson: frozenset(lesson.text.split()) for lesson in {each.text: each for each in lessons}.values()}
+    chosen, anchors = list[Lesson](), [words[next(iter(words))]]
+    while words and len(anchors) <= groups:
+        nearest: dict[str, Lesson] = {}
+        for lesson in sorted(words, key=lambda each: len(words[each] ^ anchors[-1])):
+            nearest.setdefault(lesson.answer, lesson)
+        if chosen and len(chosen) + len(nearest) > DEMOS:
+            break
+        chosen += (group := rng.sample([*nearest.values()][:DEMOS], min(DEMOS, len(nearest))))
+        anchors.append(max(words.values(), key=lambda own: min(len(own ^ anchor) for anchor in anchors)))
+        words = {lesson: own for lesson, own in words.items() if lesson not in group}
+    return chosen
