@@ -7,7 +7,7 @@ from typing import Any
 from ...envs.extras import imported
 from ...optimizers import RAPOA, Settings
 from ...optimizers.core.settings import choice_name
-from ...optimizers.rapoa.proposers.portfolio import SCREENED
+from ...optimizers.rapoa.proposers.screening import LOOK
 from ...optimizers.rapoa.race import EPISODES_PER_CYCLE, race_width
 from ...optimizers.rapoa.settings import PAPER_ONLY, RACE_ONLY
 from ..tasks import Task
@@ -53,7 +53,7 @@ class Rapoa(Method):
             return Plan(int(played), cycles, 3 * cycles, settings.bag_size)
         played = min(episodes, cycles * RACE_EPISODES_PER_CYCLE + 4 * race_width(settings))
         questions = math.ceil(min(cycles, episodes / EPISODES_PER_CYCLE))
-        screened = 2 * SCREENED * (questions + 2) * bool(task.env and settings.short_looks)
+        screened = 2 * LOOK * (questions + 2) * bool(task.env and settings.short_looks)
         return Plan(int(played), questions, questions, race_width(settings), screened, settings.max_growth // 4)
 
     def question_chars(self, task: Task) -> int:
