@@ -46,6 +46,11 @@ def ending_of(info: Mapping[str, Any]) -> tuple[bool | None, float | None]:
     return None if won is None else bool(won), None if progress is None else float(progress)
 
 
+def progress_of(reported: Sequence[float | None]) -> list[float]:
+    """Of each episode, if the game measures it. Some say it only at their end, so one that was cut off has none."""
+    return [each or 0.0 for each in reported] if any(each is not None for each in reported) else []
+
+
 def facts_of(info: Mapping[str, Any]) -> dict[str, str]:
     """What a game tells of its state beside the scene, as short texts by name."""
     return {name: info[name] for name in FACTS if info.get(name)} | dict(info.get("facts", ()))

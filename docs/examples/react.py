@@ -10,17 +10,17 @@ from rapoa.optimizers import RAPOA
 
 
 def price(item: str) -> int:
-    """Of one item."""
+    """Look up what an item costs, without postage."""
     return {"lamp": 20, "kettle": 35, "fan": 15, "router": 60, "camera": 90}[item.lower()]
 
 
 def postage(city: str) -> int:
-    """To a city."""
+    """Look up what postage to a city costs."""
     return {"oslo": 9, "lima": 14, "pune": 6, "graz": 4}[city.lower()]
 
 
 def agent() -> dspy.Module:
-    return dspy.ReAct("order -> total", tools=[price, postage], max_iters=3)
+    return dspy.ReAct(dspy.Signature("order -> total", "Say what the order costs."), [price, postage], max_iters=3)
 
 
 def metric(gold: dspy.Example, pred: dspy.Prediction) -> dspy.Prediction:

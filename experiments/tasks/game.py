@@ -13,6 +13,7 @@ import dspy
 from pydantic import BeforeValidator, Field
 
 from ...envs import episodes, make
+from ...envs.base import progress_of
 from ...envs.errors import BadInput
 from ...envs.extras import imported
 from ...envs.reference import random_play, solver_play
@@ -49,7 +50,7 @@ class Game(Task):
                         break
                 played.append(reference)
             own = {"success_rate": [each.won for each in played], "mean_return": [each.score for each in played]}
-            own["progress"] = [each.progress for each in played if each.progress is not None]
+            own["progress"] = progress_of([each.progress for each in played])
             figures[name] = {figure: fmean(values) for figure, values in own.items() if values} or None
         return figures
 

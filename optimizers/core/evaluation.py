@@ -7,6 +7,7 @@ from typing import Any
 
 import dspy
 
+from ...envs.base import progress_of
 from ...envs.errors import BadInput
 from ...metrics import context_figures
 from ...programs import Usage
@@ -42,7 +43,7 @@ class Evaluation:
     def figures(self) -> dict[str, float]:
         """`success_rate` and `mean_return`, with `failure_rate`, `progress` and token figures where they apply."""
         figures = {"success_rate": fmean(r.won for r in self.rollouts), "mean_return": fmean(self.scores)}
-        progress = [r.trajectory.progress for r in self.rollouts if r.trajectory and r.trajectory.progress is not None]
+        progress = progress_of([r.trajectory.progress if r.trajectory else None for r in self.rollouts])
         contexts = [found for r in self.rollouts if r.trajectory and (found := context_figures(r.trajectory))]
         figures |= {name: fmean(each[name] for each in contexts) for name in (contexts[0] if contexts else ())}
         if failed := sum(r.failed for r in self.rollouts):

@@ -1,15 +1,12 @@
 """What a failed call scores, and how many examples may fail before a run stops."""
 
-import logging
 from collections import defaultdict
 
 from ...envs.errors import BadInput
 from ...programs.runtime.digest import digest
 from ...programs.runtime.failures import printable
-from .events import Noted, emit
+from .progress import warn
 from .rollout import Rollout
-
-log = logging.getLogger("rapoa")
 
 UNPARSED = "A reply could not be parsed."  # the model's behaviour, which an edit may mend; never an error
 PROGRAMS = 3  # that must fail on an example which none has answered, before the example is blamed and not they
@@ -60,9 +57,7 @@ class Failures:
         if bad := by_start or untried or not self._answered:
             self._bad[example] = rollout
         if bad or (first and len(self._raised) <= NAMED):
-            text = f"{named(rollout)} failed{'' if by_start else ' under a candidate'}: {rollout.error}"
-            log.warning("%s", text)
-            emit(Noted(text))
+            warn(f"{named(rollout)} failed{'' if by_start else ' under a candidate'}: {rollout.error}")
         if len(self._bad) > self.max_errors:
             raise self.too_many(f"more than max_errors = {self.max_errors}")
 

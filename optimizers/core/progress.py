@@ -1,5 +1,6 @@
 """Shows long work on standard error: verdicts as they come, the best score so far and the time left."""
 
+import logging
 import math
 import re
 import threading
@@ -13,7 +14,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ...programs.runtime.context import current
-from .events import Best, CycleBegan, Event, Finished, Judged, Noted, Played, Started, listening
+from .events import Best, CycleBegan, Event, Finished, Judged, Noted, Played, Started, emit, listening
 
 LOG_SECONDS = 30  # between two status lines, where they cannot be overwritten
 COLOURS = {"accepted": "green", "rejected": "red"}
@@ -41,6 +42,13 @@ def showing_progress(always: bool = False) -> Iterator[None]:
     live = Live(console=errors, get_renderable=display.status, transient=True, refresh_per_second=1)
     with live if errors.is_terminal else nullcontext(), listening(display):
         yield
+
+
+def warn(text: str) -> None:
+    """Said once: by the display if there is one, and else by the log."""
+    emit(Noted(text))
+    if not any(isinstance(listener, Display) for listener in current().listeners):
+        logging.getLogger("rapoa").warning("%s", text)
 
 
 class Tally:

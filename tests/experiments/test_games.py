@@ -56,3 +56,12 @@ def test_the_triage_example_learns_the_house_rule(serve):
     example = Path(__file__).parents[2] / "docs/examples/triage.py"
     output = subprocess.check_output([sys.executable, example, serve(answer).url], text=True)
     assert "start: 67%\nresult: 100%" in output
+
+
+def test_an_episode_that_is_cut_off_counts_in_the_mean_progress(rapoa, serve):
+    pytest.importorskip("textarena")
+    server = serve(lambda body: completion("[10]"))
+    game = ("--env", "textarena/GuessTheNumber-v0", "--agent", "chat", "--set", "max_steps=1", "--seeds", "0-39")
+    code, result, _ = rapoa("evaluate", *game, "--api-base", server.url, "--json")
+    assert code == 0 and 0 < result["success_rate"] == result["progress"] < 1
+    assert result["random"]["success_rate"] == result["random"]["progress"]

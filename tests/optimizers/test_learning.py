@@ -110,7 +110,13 @@ def test_a_users_proposer_has_hindsight_and_may_add_demonstrations(model):
 
 @pytest.mark.parametrize(
     "preamble",
-    ["Here are the lines:\n", "Instruction to be added: ", "**Rules to add:**\n", "The new instructions are:\n"],
+    [
+        "Here are the lines:\n",
+        "Request: Write the lines to add.\nTo improve the module:\n",
+        "Instruction to be added: ",
+        "**Rules to add:**\n",
+        "The new instructions are:\n",
+    ],
 )
 def test_what_a_reflection_says_about_itself_stays_out_of_the_prompt(model, preamble):
     rule = "When asked to add: send it to the oak desk."

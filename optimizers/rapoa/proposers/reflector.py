@@ -24,8 +24,9 @@ MODULES = 3  # that are asked about in one cycle
 TRIES = 2  # questions that one example's failure may be shown in
 # What a model says about its edit, and the module should not read: "Here are the rules:", "Lines to add:".
 PREAMBLE = re.compile(
-    r"(?im)^here (is|are)\b.*:\W*\n|^[^\n:]*\b(add the following|new instructions|"
-    r"(rules?|instructions?|lines) (to add|(to|should) be added))\b[^\n:]*:\**\s*"
+    r"(?im)^request:.*\n|^(here (is|are)|.*\b(instructions?|module))\b.*:\W*\n"
+    r"|^[^\n:]*\b(add the following|new instructions|(rules?|instructions?|lines) (to add|(to|should) be added))\b"
+    r"[^\n:]*:\**\s*"
 )
 
 
