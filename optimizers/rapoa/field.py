@@ -1,5 +1,6 @@
 """The edits of a race: which are on trial, which are accepted, and what the episodes say of each."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
@@ -33,6 +34,11 @@ class Trial:
     played: list[tuple[int, Rollout]] = field(default_factory=list)
     owed: int = 0  # episodes that it has before it can be dropped again
 
+    @functools.cached_property
+    def demos(self) -> dict[str, dict[str, Demo]]:
+        """By their digests, since edits that were proposed together may add the same one."""
+        return {name: {digest(demo): demo for demo in own} for name, own in self.candidate.demos.items()}
+
 
 class Field:
     def __init__(
@@ -56,10 +62,11 @@ class Field:
         self._proven: set[int] = set()  # accepted edits that have shown what no rating does, and are never shed
 
     def render(self, chosen: Set[int]) -> tuple[Prompts, Demos]:
-        demos: dict[str, list[Demo]] = {}
+        added: dict[str, dict[str, Demo]] = {}
         for edit in sorted(chosen):
-            for name, added in self.trials[edit].candidate.demos.items():
-                demos.setdefault(name, [*self._own_demos.get(name, ())]).extend(added)
+            for name, own in self.trials[edit].demos.items():
+                added.setdefault(name, {}).update(own)
+        demos = {name: [*self._own_demos.get(name, ()), *own.values()] for name, own in added.items()}
         return self.edits.render(chosen), demos
 
     def prune(self) -> None:

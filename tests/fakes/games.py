@@ -111,8 +111,8 @@ def follow(system, question, seed=None):
         return "none"
 
     def holds(condition):
-        if number := re.fullmatch(r"(.*) with N (at least|below) (\d+)", condition):
-            found = re.search(number[1].replace("N", r"(\d+)"), question.lower())
+        if number := re.fullmatch(r"(.*)(at least|less than) (\d+)(.*)", condition):
+            found = re.search(rf"{number[1]}(\d+){number[4]}", question.lower())
             return found and (int(found[1]) >= int(number[3])) == (number[2] == "at least")
         options = condition.removeprefix("not ").split(" or ")
         return any(re.search(rf"\b{each}\b", question.lower()) for each in options) != condition.startswith("not ")

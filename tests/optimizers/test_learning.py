@@ -127,6 +127,30 @@ def test_what_a_reflection_says_about_itself_stays_out_of_the_prompt(model, prea
     assert [each.notes["change"] for each in optimizer.lineage if "origin" in each.notes] == [rule]
 
 
+def test_no_rule_rests_on_an_article_or_a_preposition():
+    kinds = {"A bill for the": "oak", "Sums for my": "oak", "Mend the": "elm", "Paint my": "elm"}
+    cases = [(f"{opening} {thing}.", (desk,)) for opening, desk in kinds.items() for thing in DESKS]
+    phrases = {clue.phrase for rule in mine(cases).rules for clue, _ in rule.conditions}
+    assert phrases == {"bill", "sums", "mend", "paint"}
+
+
+def test_a_demonstration_that_two_edits_add_is_shown_once(model):
+    demos = [each.toDict() for each in TICKETS[:3]]
+
+    class Counting(dspy.Module):
+        def __init__(self):
+            self.ask = dspy.Predict("ticket -> desk")
+
+        def forward(self, ticket):
+            return dspy.Prediction(count=len(self.ask.demos))
+
+    def proposer(prompts, evidence, lineage):
+        return [Proposal({}, demos={"ask": some}) for some in (demos[:2], demos[1:])]
+
+    optimizer = RAPOA(lambda gold, pred: pred.count / 4, proposer=proposer, cycles=1, max_episodes=120)
+    assert [dict(each) for each in optimizer.compile(Counting(), trainset=TICKETS).ask.demos] == demos
+
+
 def test_a_strong_reflector_teaches_every_rule_in_few_calls():
     learned, reflections, _ = many_rules.measure("rapoa", 0, budget=400)
     assert learned == 30 and reflections <= 12

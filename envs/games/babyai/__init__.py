@@ -65,13 +65,17 @@ class BabyAI(TextEnv):
         return winning_actions(self.level)
 
     def gist(self, mission: str, scene: str) -> str:
-        """Where the mission's objects are. Of two alike, the nearer counts."""
+        """Where the mission's objects are, and whether something is in the way. Of two alike, the nearer counts."""
         lines = sorted(scene.splitlines(), key=lambda line: sum(map(int, re.findall(r"\d+", line))))
         places = {
             name: next((line.partition(name)[2].strip() or "with you" for line in lines if name in line), "not in view")
             for name in THINGS.findall(mission)
         }
-        return " ".join(f"The {name} is {place}." for name, place in places.items())
+        ways = {way: name for name, way in re.findall(r"(?m)^a (?:\w+ )?(\w+ \w+) 1 step (\w+)$", scene)}
+        return " ".join(
+            f"The {name} is {place}{', but the way is blocked' * (ways.get(place.split()[-1], name) != name)}."
+            for name, place in places.items()
+        )
 
     def solver_action(self) -> str | None:
         self._bot = self._bot or BabyAIBot(self.level)

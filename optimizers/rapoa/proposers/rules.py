@@ -110,7 +110,7 @@ def _grouped(rules: Sequence[Rule], names: Mapping[str, str]) -> Iterator[tuple[
 def _condition(clue: Clue, holds: bool) -> Condition:
     if clue.least is None:
         return [f'"{clue.phrase}"'], holds
-    return [f'"{clue.phrase.replace("#", "N")}" with N {"at least" if holds else "below"} {clue.least:g}'], True
+    return [clue.phrase.replace("#", f"{'at least' if holds else 'less than'} {clue.least:g}")], True
 
 
 def _arrows(rules: Sequence[tuple[Sequence[Condition], str]]) -> list[str]:
