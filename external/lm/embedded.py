@@ -21,6 +21,7 @@ from .streaming import replayed
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 CONTEXT = 8192  # tokens; a longer prompt takes over a minute on two cores
+REPLY_TOKENS = 1024  # unless a limit is given; a small model that runs away would fill its context for half an hour
 LINE_TOKENS = 100  # the mean length of a reply's lines at which it is taken to be running away, and cut
 
 
@@ -85,11 +86,11 @@ class Embedded:
         names = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
         seed = random.getrandbits(31) if asked.seed is None else asked.seed
         sampling = {name: value for name in names if (value := getattr(asked, name))}
-        limits = (asked.max_tokens, form and form.lines and form.lines * LINE_TOKENS)
+        limits = (asked.max_tokens or REPLY_TOKENS, form and form.lines and form.lines * LINE_TOKENS)
         return {
             "id": next(self._ids),
             "messages": chat_messages(request),
-            "max_tokens": min(filter(None, limits), default=None),
+            "max_tokens": min(filter(None, limits)),
             "stop": asked.stop,
             "sampling": sampling | {"do_sample": asked.temperature != 0, "rng_seed": seed},
             "pattern": form and form.pattern,

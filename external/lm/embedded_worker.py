@@ -64,7 +64,7 @@ class Worker:
             written = self.tokenizer.encode(reply, add_special_tokens=False).input_ids.shape[1] + 1
             return self.answer(request["id"], text=reply, cut=False, tokens=(tokens.shape[1], written))
         config = self.pipeline.get_config()
-        config.max_new_tokens = min(request["max_tokens"] or room, room)
+        config.max_new_tokens = min(request["max_tokens"], room)
         # A model that is forbidden to end its line goes on talking, so a line break ends the reply instead.
         pattern, stop = request["pattern"], set(request["stop"])
         if pattern == ONE_LINE:

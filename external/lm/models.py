@@ -57,7 +57,9 @@ class Model(Managed, dspy.LM):
             return min(max(faults[-1][1].retry_after or 0, _backoff(state)), LONGEST_WAIT, left(state))
 
         def announce(state: tenacity.RetryCallState) -> None:
-            if (now := time.monotonic()) >= Model._quiet_until:  # once for all the workers and roles
+            # Servers drop idle connections, which is no news. Other faults are told once for all the workers.
+            news = len(faults) > 1 or "Connection aborted" not in faults[0][1].message
+            if news and (now := time.monotonic()) >= Model._quiet_until:
                 Model._quiet_until = now + max(pause := state.upcoming_sleep, 5)
                 log.warning("%s Trying again in %.1f s, for up to %.0f s.", said(), pause, self.patience)
 

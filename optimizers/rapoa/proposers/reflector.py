@@ -85,7 +85,8 @@ class Reflector:
                 inputs | {"cases": _cases(evidence, module, failures, lessons, int(self._chars * share))}
             )
         )
-        text = re.sub(r"(?m)^(```\w*|</?(new_)?instructions?>)\s*$", "", reply.text).strip()
+        text = re.sub(r"(?m)^(```\w*|</?(new_)?instructions?>)\s*$", "", reply.text)
+        text = text.partition("\nCases:")[0].strip()  # a small model may go on to copy its question
         if len(text) > 3 * self._ask.max_tokens:  # it may have been cut off
             text = text.rpartition("\n")[0] if self.kind == ADDING else ""
         text = PREAMBLE.sub("", text).strip()

@@ -22,8 +22,16 @@ class Screening:
     def judged(self, proposal: Proposal) -> Proposal:
         """The edit, believed in or refused by the outcome, unless these steps have nothing left to tell."""
         steps = self._unseen(proposal)
-        if not all(before := self._incumbent(steps)):
-            _rate(proposal, before, self._evidence.screen(steps[: len(before)], proposal))
+        if all(before := self._incumbent(steps)):
+            return proposal
+        # The incumbent's misses come first: an edit that has spoilt as many steps as it mended cannot get ahead.
+        steps, after = sorted(steps[: len(before)], key=self._before.__getitem__), list[bool]()
+        before.sort()
+        for end in (*range(before.count(False), len(steps), LOOK // 2), len(steps)):
+            after += self._evidence.screen(steps[len(after) : end], proposal)
+            if sum(after) <= sum(before[:end]):
+                break
+        _rate(proposal, before[: len(after)], after)
         return proposal
 
     def best(self, alternatives: Iterable[Proposal]) -> Proposal | None:
