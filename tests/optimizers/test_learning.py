@@ -59,6 +59,13 @@ def test_an_edit_that_takes_no_more_steps_right_costs_no_episode(model):
     assert len({str(rollout.prompts) for rollout in played}) == 1 and not optimizer.result.improved
 
 
+def test_a_rule_that_screening_cannot_see_still_reaches_the_race(model):
+    model(lambda system, question, seed: f"Mind the harbour {seed}." if "Request:" in question else "east")
+    optimizer, _, _, _ = compile_game("Free")
+    verdicts = [each.verdict for each in optimizer.lineage if "origin" in each.notes]
+    assert verdicts[:3] == ["refused"] * 3 and "rejected" in verdicts
+
+
 def test_of_the_forms_of_mined_rules_the_one_that_the_model_follows_best_is_kept(model):
     def fussy(system, question, seed):
         """Slips on one port in four when rules are arrows, and never when they are sentences."""

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
 import dspy
 
@@ -17,6 +18,8 @@ from .screening import Screening
 
 # The embedded model does not think before it answers, and one that runs away would write for half an hour.
 SMALL_CONTEXT, SMALL_REPLIES = 8192, {"analyzer": 200, "mutator": 600}
+LONG = 8  # steps in an episode, from which it costs more than a reflection does
+STALLED = 3  # reflections that screening has refused, after which they are left to the race
 WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at which it is asked for an edit
 
 
@@ -50,7 +53,7 @@ class Portfolio:
         screening = Screening(evidence, steps)
         for kind in self._due(evidence, lineage):
             offers = (each for each in self.proposers[kind](prompts, evidence, lineage) if isinstance(each, Proposal))
-            if not steps:
+            if not steps or (kind in reflector.KINDS and _stalled(lineage)):
                 yield from itertools.islice(offers, 1 if kind == rules.KIND else None)
                 continue
             for proposal in [screening.best(offers)] if kind == rules.KIND else map(screening.judged, offers):
@@ -74,8 +77,17 @@ class Portfolio:
             due.append(rules.KIND)
         if demonstrations.KIND not in busy and chances[demonstrations.KIND] > WORTHWHILE:
             due.append(demonstrations.KIND)
-        # Two reflections on the same instructions would write the same rules twice.
+        # Two reflections on the same instructions may write the same rules twice. But if hindsight has stalled and
+        # episodes are long, ideas are the cheaper part, and each episode should test several.
         asked = max(reflector.KINDS, key=chances.__getitem__)
-        if busy.isdisjoint(reflector.KINDS) and (chances[asked] > WORTHWHILE or not on_trial):
+        steps = fmean(len(each.trajectory.steps) if each.trajectory else 1 for each in evidence.played)
+        free = busy.isdisjoint(reflector.KINDS) and (chances[asked] > WORTHWHILE or not on_trial)
+        if free or (steps >= LONG and _stalled(lineage)):
             due.append(asked)
         return due
+
+
+def _stalled(lineage: Sequence[Candidate]) -> bool:
+    """A dozen steps cannot show a rule for a rare case, or one that pays only over a whole episode."""
+    since = itertools.takewhile(lambda each: each.verdict != "accepted" or "screening" not in each.notes, lineage[::-1])
+    return sum(each.verdict == "refused" and each.notes.get("kind") in reflector.KINDS for each in since) >= STALLED
