@@ -1,4 +1,4 @@
-# The paper's first game, as small as it goes. About ten minutes on two CPU cores, with the embedded model.
+# The paper's first game, as small as it goes. Allow half an hour on two CPU cores, with the embedded model.
 env: babyai/goto
 prompts: plain
 max_steps: 24
