@@ -105,7 +105,10 @@ class Game:
             self._told[player] += messages
             if player == self._seat or not self._at_random:
                 return self._seen(player), 0.0, False, False, {"opponent": player != self._seat}
-            self._over = self._game.step(next(self.moves(), ""))[0]
+            if (move := next(self.moves(), None)) is None:  # an illegal one would hand the agent an unearned win
+                info = {"won": False, "report": "The random opponent found no legal move."}
+                return self._seen(self._seat), 0.0, False, True, info
+            self._over = self._game.step(move)[0]
         self._told[self._seat] += state.observations[self._seat]
         state.observations[self._seat] = []
         rewards, about = self._game.close()

@@ -37,6 +37,16 @@ def test_the_random_opponent_makes_only_legal_moves_from_either_seat(textarena):
     assert (reward, ended) == (-1, True) and "format" in info["report"]
 
 
+def test_an_opponent_that_finds_no_move_does_not_hand_over_a_win(textarena, monkeypatch):
+    from rapoa.envs.games.textarena import Game
+
+    game = Game("TicTacToe-v0", at_random=True, seat=0)
+    game.reset(0)
+    monkeypatch.setattr(game, "moves", lambda: iter(()))
+    _, reward, terminated, truncated, info = game.step("[4]")
+    assert (reward, terminated, truncated, info["won"]) == (0, False, True, False)
+
+
 def test_a_move_at_which_a_game_raises_is_only_illegal(textarena):
     with make("textarena/Chess-v0?seat=0") as game:
         game.reset(seed=0)

@@ -33,7 +33,8 @@ def made(tmp_path_factory):
 
 
 @pytest.fixture
-def root(made):
+def root(made, monkeypatch):
+    monkeypatch.setattr(appworld, "can_isolate", lambda: True)  # the scripted model's code is harmless
     os.environ["APPWORLD_ROOT"] = str(made)
     return made
 
@@ -91,6 +92,16 @@ def test_the_models_code_gets_no_key_no_network_and_no_other_files(root, serve):
             code: subprocess.run([*sandbox, "-c", code], capture_output=True).returncode for code in attempts
         } == attempts
     assert "APPWORLD_ROOT" in own and "hunter2" not in own
+
+
+@pytest.mark.slow
+def test_without_a_sandbox_no_code_runs_unless_it_is_trusted(root, rapoa, monkeypatch):
+    monkeypatch.setattr(appworld, "can_isolate", lambda: False)
+    code, _, errors = rapoa("acon", "run", "--env", "appworld/train")
+    assert code == 2 and "bubblewrap" in errors
+    with make("appworld/train?trusted=true") as env:
+        env.reset(seed=0)
+        assert "42" in env.step("print(6 * 7)")[0]["text"]
 
 
 @pytest.mark.slow

@@ -3,5 +3,5 @@ env: greenhouse/default
 agent: chat
 history: 0
 max_episodes: 60
-cycles: 2
+cycles: 1
 test_seeds: 500-519

@@ -11,20 +11,23 @@ from ....envs import Observation, TextEnv
 from ....envs.errors import BadInput
 from ...processes import Workers
 from .install import SETUP, home, python, root
-from .server import Server, ServerFailed
+from .server import Server, ServerFailed, can_isolate
 
 OUTPUT_CHARS = 20_000  # of what one snippet prints; a runaway loop must not fill the model's context
 CRASHED = "Execution failed. The code ended the Python process. Everything is as it was before it ran."
 
 
 class AppWorld(TextEnv):
-    """With `experiment`, each episode's output is kept under that name, where `appworld evaluate` looks for it."""
+    """With `experiment`, each episode's output is kept under that name, where `appworld evaluate` looks for it.
+
+    The model's code runs only in a sandbox, unless it is `trusted`.
+    """
 
     game, agent = "appworld", "code"
     default_action = 'print("No code was found. Write it in one block, between ```python and ```.")'
     step_cap = 50
 
-    def __init__(self, task: str, experiment: str | None = None) -> None:
+    def __init__(self, task: str, experiment: str | None = None, trusted: bool = False) -> None:
         super().__init__()
         splits = root() / "data" / "datasets"
         if not (python().exists() and splits.is_dir()):
@@ -33,6 +36,11 @@ class AppWorld(TextEnv):
             raise BadInput(f"AppWorld has no split {task!r}. It has: {', '.join(known)}.")
         if experiment is not None and not re.fullmatch(r"\w[\w.-]*", str(experiment)):
             raise BadInput("An experiment's name may hold letters, digits, `_`, `.` and `-`.")
+        if not (trusted is True or can_isolate()):
+            raise BadInput(
+                "bubblewrap does not work here, so the model's code could reach your files and the network. Install "
+                f"it, or on a machine with nothing to lose, such as a container, play appworld/{task}?trusted=true."
+            )
         self.ids = [line.partition(":")[0] for line in (splits / f"{task}.txt").read_text("utf-8-sig").split()]
         self.size, self._experiment, self._server = len(self.ids), experiment, None
 

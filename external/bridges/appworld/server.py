@@ -5,7 +5,6 @@ network and sees no other file of the user's. It listens on a loopback socket th
 """
 
 import functools
-import logging
 import secrets
 import shutil
 import socket
@@ -151,10 +150,4 @@ def _isolating() -> list[str]:
 @functools.cache
 def can_isolate() -> bool:
     trial = [*_isolating(), "--ro-bind", "/", "/", "true"]
-    works = bool(shutil.which("bwrap")) and not subprocess.run(trial, capture_output=True, check=False).returncode
-    if not works:
-        logging.getLogger("rapoa").warning(
-            "bubblewrap does not work here, so the model's code is kept from the network and your files only by "
-            "AppWorld's own checks. It still gets no keys."
-        )
-    return works
+    return bool(shutil.which("bwrap")) and not subprocess.run(trial, capture_output=True, check=False).returncode
