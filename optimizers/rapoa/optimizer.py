@@ -114,8 +114,9 @@ class RAPOA(Optimizer[Settings]):
             raise BadInput("The valset shares examples with the trainset. Keep them apart, or give no valset.")
         kind, proposer = (Paper, Reflection) if settings.protocol == "paper" else (Race, Portfolio)
         protocol = kind(rollouts, settings, trainset, valset)
-        self.lineage = protocol.lineage
-        return protocol, self.proposer or proposer(settings, self.lms)
+        propose = self.proposer or proposer(settings, self.lms)
+        self.lineage, protocol.overlaps = protocol.lineage, not getattr(propose, "waits", False)
+        return protocol, propose
 
     def _candidates(
         self, propose: Proposer, parent: Prompts, evidence: Evidence, lineage: Sequence[Candidate], rollouts: Rollouts

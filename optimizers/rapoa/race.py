@@ -213,7 +213,8 @@ class Race(Protocol):
 
     def _admit(self, request: Request) -> None:
         self.barren += not self.field.open
-        self._plenty = len(request.candidates.result()) >= PER_CYCLE
+        playable = sum(each.verdict == "open" for each in request.candidates.result())
+        self._plenty = self.overlaps and playable >= PER_CYCLE
         self.field.prune()
         for candidate in request.candidates.result():
             candidate.builds_on = tuple(sorted(request.base))

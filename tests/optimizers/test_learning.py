@@ -66,6 +66,19 @@ def test_a_rule_that_screening_cannot_see_still_reaches_the_race(model):
     assert verdicts[:3] == ["refused"] * 3 and "rejected" in verdicts
 
 
+def test_a_batch_of_refused_edits_does_not_end_the_search(model):
+    def proposer(prompts, evidence, lineage):
+        if not lineage:
+            return [Proposal({"self": f"Try the {name} desk."}, flaw="It failed.") for name in ("oak", "elm", "ash")]
+        return [{"self": f"{prompts['self']} Think."}] * (len(lineage) == 3)
+
+    model(games.follow)
+    optimizer = RAPOA(exact_match, proposer=proposer, max_episodes=200)
+    with dspy.context(adapter=LeanAdapter()):
+        optimizer.compile(dspy.Predict("ticket -> desk"), trainset=TICKETS)
+    assert [each.cycle for each in optimizer.lineage] == [1, 1, 1, 2]
+
+
 def test_of_the_forms_of_mined_rules_the_one_that_the_model_follows_best_is_kept(model):
     def fussy(system, question, seed):
         """Slips on one port in four when rules are arrows, and never when they are sentences."""

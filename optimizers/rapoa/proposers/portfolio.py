@@ -24,7 +24,7 @@ WORTHWHILE = 0.35  # the chance of being kept, as drawn from a kind's record, at
 
 
 class Portfolio:
-    explores = True
+    explores = waits = True
 
     def __init__(self, settings: Settings, lms: Mapping[str, dspy.BaseLM | None]) -> None:
         self._screening, shown = settings.short_looks, Counter[int]()
@@ -38,17 +38,11 @@ class Portfolio:
                 tokens[role] = min(tokens[role], SMALL_REPLIES[role])
             chars = evidence_chars(settings, lms[role])
             self.proposers[kind] = reflector.Reflector(kind, lms[role], tokens[role], chars, shown)
-        self._offered = 0  # the last cycle that brought an edit
         self._mined = 0  # lessons, when rules were last mined
 
     def __call__(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
-        if not evidence.failures or self._offered > max((each.cycle for each in lineage), default=0):
-            return  # there is nothing to mend, or the last offers have not reached the race yet
-        for proposal in self._propose(prompts, evidence, lineage):
-            self._offered = evidence.cycle
-            yield proposal
-
-    def _propose(self, prompts: Prompts, evidence: Evidence, lineage: Sequence[Candidate]) -> Iterator[Proposal]:
+        if not evidence.failures:
+            return
         steps = [each for each in evidence.lessons if each.moment and self._screening]
         screening = Screening(evidence, steps)
         for kind in self._due(evidence, lineage):
