@@ -70,15 +70,15 @@ class Ratings:
 
         An episode has one seed, so the seeds' block of the Hessian is diagonal, and only the edits' is factored.
         """
-        from scipy import sparse
+        from scipy import linalg, sparse
 
         played, chosen, rollouts = zip(*self._episodes, strict=True)
         seeds, seed_of = np.unique(played, return_inverse=True)
         numbers, columns = np.unique(np.fromiter(itertools.chain(*chosen), int), return_inverse=True)
         terms: list[Term] = [BASE, *(("edit", n) for n in numbers.tolist()), *(("seed", n) for n in seeds.tolist())]
         count, split = len(played), 1 + len(numbers)
-        design = np.zeros((count, split))
-        design[:, 0] = design[np.repeat(range(count), list(map(len, chosen))), 1 + columns] = 1
+        rows = np.concatenate([range(count), np.repeat(range(count), list(map(len, chosen)))])
+        design = sparse.csr_array((np.ones(len(rows)), (rows, np.pad(1 + columns, (count, 0)))), (count, split))
         by_seed = sparse.csr_array((np.ones(count), (seed_of, range(count))))
         scores = np.array([rollout.score for rollout in rollouts])
         self._low, self._range = scores.min(), np.ptp(scores)
@@ -94,17 +94,19 @@ class Ratings:
                 np.maximum(predicted * (1 - predicted), 1e-3) / self._noise,
                 (scaled - predicted) / self._noise,
             )
-            weighted = design * spread[:, None]
+            weighted = sparse.diags_array(spread) @ design
             own = by_seed @ spread + precision[split:]
-            crossed = (by_seed @ weighted) / own[:, None]
-            reduced = design.T @ weighted + np.diag(precision[:split]) - crossed.T @ (crossed * own[:, None])
-            covariance = np.linalg.inv(reduced)
+            crossed = (by_seed @ weighted).toarray() / own[:, None]
+            reduced = (design.T @ weighted).toarray() - crossed.T @ (crossed * own[:, None])
+            reduced[np.diag_indices(split)] += precision[:split]
+            factor = linalg.cholesky(reduced, lower=True, check_finite=False)
             slope = np.concatenate([design.T @ misses, by_seed @ misses]) + pull - precision * mean
-            step = covariance @ (slope[:split] - crossed.T @ slope[split:])
+            step = linalg.cho_solve((factor, True), slope[:split] - crossed.T @ slope[split:], check_finite=False)
             step = np.concatenate([step, slope[split:] / own - crossed @ step])
             mean += step / max(1, np.abs(step).max() / 2) * (1 if attempt < 10 else 0.5)
             if np.abs(step).max() < 0.5 or attempt == 100:
-                variance = np.concatenate([covariance.diagonal(), 1 / own + ((crossed @ covariance) * crossed).sum(1)])
+                root = linalg.get_lapack_funcs(("trtri",), (factor,))[0](factor, lower=True)[0]  # of the covariance
+                variance = np.concatenate([(root**2).sum(0), 1 / own + ((root @ crossed.T) ** 2).sum(0)])
                 self._fitted = dict(zip(terms, zip(mean.tolist(), variance.tolist(), strict=True), strict=True))
                 self._eases = mean[split:]
                 self._weigh(terms[1:split], *(each[1:split] for each in (mean, variance, pull, precision)))

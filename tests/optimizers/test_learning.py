@@ -10,6 +10,7 @@ from rapoa.envs import episodes
 from rapoa.metrics import episode_return, exact_match
 from rapoa.optimizers import RAPOA, Proposal, evaluate
 from rapoa.optimizers.core.events import Played, listening
+from rapoa.optimizers.rapoa.hindsight import rewards
 from rapoa.optimizers.rapoa.hindsight.calls import calls_for
 from rapoa.optimizers.rapoa.hindsight.search import Search, _shortest_win
 from rapoa.optimizers.rapoa.proposers.mining import mine
@@ -50,6 +51,27 @@ def test_exploring_is_free_only_if_the_game_says_so_and_needs_a_list_of_actions(
     assert optimizer.played == len(played) < 120 < resets
     optimizer, _, played, resets = compile_game("Unlisted")
     assert optimizer.played == len(played) == resets - 1  # one look at what it offers
+
+
+def test_exploring_tries_what_a_confident_fit_has_ruled_out(monkeypatch):
+    class Sure:
+        actions = ("feed", "mist")
+
+        def __init__(self, episodes):
+            pass
+
+        def advantages(self, texts, wary):
+            return [[1, 0]], [[0, 0]]
+
+    monkeypatch.setattr(rewards, "Values", Sure)
+    source = rewards.Rewards(4, random.Random(0))
+    source.explore(episodes("greenhouse/default", range(300)), 300, None)
+    assert {step.action for path in source._explored[-20:] for step in path.steps if step.reward} == {
+        "feed",
+        "mist",
+        "shade",
+        "wait",
+    }
 
 
 def test_an_edit_that_takes_no_more_steps_right_costs_no_episode(model):

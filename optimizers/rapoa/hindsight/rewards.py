@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -60,8 +60,12 @@ class Rewards:
         paths, values, due, steps = self._explored, None, BLIND, 0
         rated: dict[str, dict[str, tuple[float, float]]] = {}
         varied, returns = False, list[float]()
+        unpaid = defaultdict[str, Counter[str]](Counter)  # for each scene, the actions that brought nothing there
 
         def choose(mission: str, scene: str, actions: Sequence[str]) -> str:
+            # A fit can be sure of a mistake, and would then never play the action that shows it.
+            if unpaid[scene].total() >= len(actions) and (new := [a for a in actions if a not in unpaid[scene]]):
+                return self._rng.choice(new)
             if (text := _text(mission, scene, varied)) not in rated:
                 rated[text] = {}
                 if values:
@@ -79,6 +83,9 @@ class Rewards:
                     charge()
                 paths.append(path)
                 steps += len(path.steps)
+                for at, step in enumerate(path.steps):
+                    if sum(later.reward for later in path.steps[at:]) <= 0:
+                        unpaid[step.scene][step.action] += 1
                 returns.append(sum(step.reward for step in path.steps))
                 if charge and len(paths) > 2 * MASTERED and min(returns) < max(returns) == min(returns[-MASTERED:]):
                     break
