@@ -94,7 +94,7 @@ class Ratings:
                 np.maximum(predicted * (1 - predicted), 1e-3) / self._noise,
                 (scaled - predicted) / self._noise,
             )
-            weighted = sparse.diags_array(spread) @ design
+            weighted: Any = sparse.diags_array(spread) @ design
             own = by_seed @ spread + precision[split:]
             crossed = (by_seed @ weighted).toarray() / own[:, None]
             reduced = (design.T @ weighted).toarray() - crossed.T @ (crossed * own[:, None])
