@@ -38,6 +38,7 @@ PER_EDIT = 10  # episodes under way for each open edit; more would still be play
 SHOWN, RECENT = 18, 200  # episodes in a sample of the evidence, and in all of it
 EPISODES_PER_CYCLE = 6  # the least, once the field has been filled: proposing costs model calls too
 EXPLORING, MOST_EXPLORED = 0.6, 200  # the share of the budget that hindsight may spend, and episodes
+LEAST_PLAYED = 16  # episodes that it must leave, to try an edit and confirm it
 CONFIRMING = 0.67  # the most that is kept back of what hindsight has left
 
 # As shares of the race's width:
@@ -82,7 +83,7 @@ class Race(Protocol):
         self._closing = self._capped = self._plenty = False
 
     def study(self) -> None:
-        episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING))
+        episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING), max(0, self._planned - LEAST_PLAYED))
         self.hindsight = source_for(self.rollouts, self.searchable, episodes, self.settings.seed)
         self._reserved = self._most_reserved = min(
             self._reserved, int((self._planned - self.rollouts.played) * CONFIRMING)
