@@ -89,7 +89,7 @@ def listed(model: str) -> dict[str, Any]:
 
 def _fitted(lm: Any, request: Request, terms: Terms, room: int | None) -> Request:
     config = request.config
-    changes: dict[str, Any] = dict.fromkeys(terms.refused)
+    changes: dict[str, Any] = {name: () if name == "stop" else None for name in terms.refused}
     if "temperature" in changes and config.temperature == 0 and lm.kwargs.get("seed") is None:
         changes["seed"] = None  # greedy calls all carry the same one, which would tie sampled replies together
     if limit := config.max_tokens:
@@ -127,9 +127,9 @@ def _fixes_temperature(lm: Any, request: Request) -> bool:
 
 def _refused_setting(lm: Any, sent: Request, error: dspy.LMError) -> str | None:
     """One that we chose. If the user did, the choice of what to do is theirs too."""
-    for name in ("temperature", "seed"):
-        if (value := getattr(sent.config, name)) is not None and refuses(error, name):
-            if value == lm.kwargs.get(name):
+    for name in ("temperature", "seed", "stop"):
+        if (value := getattr(sent.config, name)) not in (None, ()) and refuses(error, name):
+            if lm.kwargs.get(name) if name == "stop" else value == lm.kwargs.get(name):
                 advice = f"{lm.model} refuses {name} = {value}. Remove that setting. {brief(error, lm)}"
                 raise LMInvalidRequestError(advice) from None
             return name

@@ -76,27 +76,36 @@ class Attempt:
         additions, turns = [*self.configuration.atoms[ROLES.index(role)], *offer], []
         written = "\n\n".join(f"{label}:\n{text}" for label, text in (notes or {}).items()) or None
         while True:
+            # Left to itself, a model goes on past its request, and makes up the result.
+            closers = [f"</{name}>" for name in names if len(turns) < ROUNDS]
             with dspy.context(adapter=StepAdapter(additions, turns)):
-                reply = self._ask(getattr(self.program, predictor), written, tokens, temperature)
-            request = re.search(rf"(?is)<({'|'.join(names)})>(.*?)</\1>", reply)
+                reply = self._ask(getattr(self.program, predictor), written, tokens, temperature, closers)
+            ending = "" if self.responses[-1].finish_reason == "length" else r"|\Z"  # a server drops its stop string
+            request = re.search(rf"(?is)<({'|'.join(names)})>(.*?)(?:</\1>{ending})", reply)
             if not (request and names and len(turns) < ROUNDS):
                 return "\n".join([*(text for turn in turns for text in turn), reply])
             # What follows a request was written without its result.
-            turns.append((reply[: request.end()], f"<result>{self._use(request[1].lower(), request[2])}</result>"))
+            asked = f"{reply[: request.end(2)]}</{request[1]}>"
+            turns.append((asked, f"<result>{self._use(request[1].lower(), request[2])}</result>"))
 
-    def _ask(self, predictor: dspy.Predict, notes: str | None, tokens: int, temperature: float) -> str:
+    def _ask(
+        self, predictor: dspy.Predict, notes: str | None, tokens: int, temperature: float, stop: Sequence[str]
+    ) -> str:
         """The model's own `max_tokens` caps the budgets. Above them all it replaces them, to leave room for thought."""
         lm = predictor.lm or dspy.settings.lm
         given = given_limit(lm)
-        limit = given if given and (given > LARGEST or self.thinks) else min(tokens, given or tokens)
+        roomy = self.thinks or (given or 0) > LARGEST
+        limit = given if given and roomy else min(tokens, given or tokens)
         config = {"max_tokens": THINKING if self.thinks and not given else limit, "temperature": temperature}
-        reply = predictor(question=self.question, notes=notes, config=config).reply
-        if reply or self.responses[-1].finish_reason != "length":
+        stops = {"stop": stop} if stop and not roomy and not lm.kwargs.get("stop") else {}
+        if reply := predictor(question=self.question, notes=notes, config=config | stops).reply:
             return reply
+        if self.responses[-1].finish_reason != "length":  # it may have been stopped in its thoughts
+            return self._ask(predictor, notes, tokens, temperature, ()) if stops else reply
         if not self.thinks and limit != given:
             _warn(f"{lm.model} spends ARC's budgets on thinking, so it is asked again with more room. {ADVICE}")
             self.thinks = True
-            return self._ask(predictor, notes, tokens, temperature)
+            return self._ask(predictor, notes, tokens, temperature, ())
         _warn(f"{lm.model} wrote no answer within {config['max_tokens']:,} tokens, which counts as wrong. {ADVICE}")
         return reply
 

@@ -11,7 +11,7 @@ import dspy
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from rapoa.external import connect
-from rapoa.external.lm.chat_server import completion
+from rapoa.external.lm.chat_server import completion, refusal
 from rapoa.programs import Outage, SetupError, Workflow, load_workflow
 from rapoa.programs.runtime.context import using
 from rapoa.programs.workflows import WORKFLOWS, steps, tools
@@ -207,3 +207,32 @@ def test_a_program_saved_with_its_own_search_server_never_turns_to_public_ones()
     assert "127.0.0.1" not in Path("own.json").read_text()
     with pytest.raises(SetupError, match="search_url"):
         load_workflow("own.json").tools.use("search", "a private question", None)
+
+
+def test_a_reply_ends_with_its_request_for_a_tool(ask):
+    def reply(body):
+        whole = "<calculator>6 * 7</calculator> That is 41." if len(body["messages"]) == 2 else "Final Answer: 42"
+        return whole.partition(body["stop"][0])[0]
+
+    prediction, asked = ask(Workflow(tools=1), answerer=reply)
+    assert prediction.answer == "<calculator>6 * 7</calculator>\n<result>42</result>\nFinal Answer: 42"
+    assert asked[0][1]["stop"] == ["</calculator>"] and "stop" not in ask(Workflow())[1][0][1]
+
+
+@pytest.mark.parametrize(
+    "balks",
+    [refusal(400, "Unsupported parameter: 'stop' is not supported with this model."), completion("<think>I ask <calc")],
+)
+def test_a_model_that_refuses_stop_strings_or_meets_one_in_its_thoughts_still_uses_tools(serve, balks):
+    def answer(body):
+        first = len(body["messages"]) == 2
+        return balks if body.get("stop") else completion("<calculator>6 * 7</calculator> 41" if first else "So 42")
+
+    with dspy.context(lm=connect(api_base=serve(answer).url)):
+        prediction = Workflow(tools=1)(question="What is it?")
+    assert prediction.tools_used == 1 and prediction.answer.endswith("<result>42</result>\nSo 42")
+
+
+def test_a_request_that_was_cut_off_is_not_run(serve):
+    with dspy.context(lm=connect(api_base=serve(lambda _: completion("<calculator>6 * 7", "length")).url)):
+        assert Workflow(tools=1)(question="What is it?").tools_used == 0
