@@ -49,6 +49,9 @@ TOKEN_SPREAD, TOKEN_NOISE = 8.0, 0.3  # in doublings: the first relative to `SPR
 # In the end, a configuration that is this many doublings dearer must lead by this many standard errors. The best
 # estimate among many is too high, and most of the shortlist is dear.
 DEARER, DOUBT = 0.5, 0.5
+# At first, exploring charges a workflow's calls this many more times, which fades over so many episodes. What the cheap
+# workflows can teach is then not learned from dear ones.
+THRIFT, THRIFT_FADES = 5, 100
 STEPS, RATE = 300, 2e-3  # of the imitation
 
 
@@ -103,10 +106,11 @@ class Thompson:
         """No question plays a configuration twice. The plan is empty once a whole pass asks for nothing new."""
         planned: dict[tuple[str, int], dspy.Example] = {}
         with one_thread():
-            models = self._score.solve(), self._tokens.solve()
+            models, played = (self._score.solve(), self._tokens.solve()), sum(map(len, self._known.values()))
+            surcharge = self.price * THRIFT * math.exp(-played / THRIFT_FADES)
             for example in itertools.islice(examples, self.count):
                 values, _ = self._values(example.question, *(self._draw(*each) for each in models))
-                for place in values.argmax(0).tolist():
+                for place in (values - surcharge * self._calls[:, None]).argmax(0).tolist():
                     if place not in self._known[example.question] and len(planned) < size:
                         planned[example.question, place] = example
                 if len(planned) == size:

@@ -3,8 +3,9 @@
     python -m tests.benchmarks.mixed --api-base http://127.0.0.1:8000/v1 --out runs/mixed
 
 The mark to reach: no lower accuracy than the best fixed workflow for 30% fewer tokens, or higher accuracy with an
-interval that excludes zero. The best one is chosen on the test questions themselves, which favours it. With `--out`,
-the same command resumes. With `--scripted` in place of a server it measures the search alone, and no model.
+interval that excludes zero. It is judged twice: against the workflows as they come, and with the calculator. The best
+one is chosen on the test questions themselves, which favours it. With `--out`, the same command resumes. With
+`--scripted` in place of a server it measures the search alone, and no model.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from rapoa.programs.workflows import WORKFLOWS
 from tests.fakes.scripted import scripted_lm
 
 SAVING = 0.3
+KINDS = "words", "choice", "arithmetic"
 Examples = list[dspy.Example]
 
 
@@ -44,7 +46,7 @@ def mixture(words: list[str], choices: list[str], train: int, test: int) -> tupl
     """Up to so many of each kind. A kind that has too few is parted in the same proportion."""
     kinds = [[each for name in names for each in load_questions(name)] for names in (words, choices)]
     sides: tuple[Examples, Examples] = [], []
-    for kind, examples in zip(("words", "choice", "arithmetic"), (*kinds, arithmetic(train + test)), strict=True):
+    for kind, examples in zip(KINDS, (*kinds, arithmetic(train + test)), strict=True):
         drawn = random.Random(0).sample(examples, min(len(examples), train + test))
         for at, example in enumerate(drawn):
             sides[at < len(drawn) * test // (train + test)].append(
@@ -90,34 +92,43 @@ def main() -> None:
     parser.add_argument("--test", type=int, default=50, help="questions of each kind")
     parser.add_argument("--workflows", nargs="+", default=WORKFLOWS, help="each runs with and without the calculator")
     parser.add_argument("--episodes", type=int, default=600)
+    parser.add_argument("--max-tokens", type=int, help="of every reply")
+    parser.add_argument("--workers", type=int)
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--out")
     flags = parser.parse_args()
 
     train, test = mixture(flags.words, flags.choices, flags.train, flags.test)
-    lm = scripted_lm(script(train + test), True) if flags.scripted else connect(flags.model, flags.api_base)
-    threads = 1 if flags.scripted else None
+    if flags.scripted:
+        lm, threads = scripted_lm(script(train + test), True), 1
+    else:
+        lm, threads = connect(flags.model, flags.api_base, max_tokens=flags.max_tokens), flags.workers
 
     def tested(name: str, program: Workflow) -> tuple[list[float], float]:
         played = evaluate(program, test, answer_correct, num_threads=threads, label=name).rollouts
         scores, tokens = [each.score for each in played], fmean(each.usage.tokens for each in played)
-        print(f"{name:28} {fmean(scores):6.1%} {tokens:7,.0f} tokens", flush=True)
+        kinds = (f"{k} {fmean(each.score for each in played if each.example.group == k):4.0%}" for k in KINDS)
+        print(f"{name:28} {fmean(scores):6.1%} {tokens:7,.0f} tokens ", *kinds, sep="  ", flush=True)
         return scores, tokens
 
     print(f"{len(train)} training and {len(test)} test questions, on {lm.model}.")
     with dspy.context(lm=lm), track(flags.out) if flags.out else nullcontext():
-        programs = {f"{n}{' with calculator' * bit}": Workflow(n, tools=bit) for n in flags.workflows for bit in (0, 1)}
-        fixed = {name: tested(name, program) for name, program in programs.items()}
-        best = max(fixed, key=lambda name: (fmean(fixed[name][0]), -fixed[name][1]))
+        learned = []
         for seed in range(flags.runs):
             optimizer = ARC(answer_correct, max_episodes=flags.episodes, seed=seed, num_threads=threads)
-            scores, tokens = tested(f"ARC, seed {seed}", optimizer.compile(Workflow(), trainset=train))
-            gain, saved = paired(fixed[best][0], scores), 1 - tokens / fixed[best][1]
-            reached = (gain.mean >= 0 and saved >= SAVING) or (gain.low or 0) > 0
-            print(
-                f"Against {best}: {gain.mean:+.1%} ({gain.low:+.1%} to {gain.high:+.1%}), and {saved:.0%} saved.",
-                f"The mark is {'reached' if reached else 'missed'}.\n{optimizer.result}\n{optimizer.result.diff}\n",
-            )
+            program = optimizer.compile(Workflow(), trainset=train)
+            print(optimizer.result, optimizer.result.diff, f"The search took {optimizer.tokens:,} tokens.", sep="\n")
+            learned.append(tested(f"ARC, seed {seed}", program))
+        for tools, equipped in enumerate(("", " with calculator")):
+            fixed = {n + equipped: tested(n + equipped, Workflow(n, tools=tools)) for n in flags.workflows}
+            best = max(fixed, key=lambda name: (fmean(fixed[name][0]), -fixed[name][1]))
+            for scores, tokens in learned:
+                gain, saved = paired(fixed[best][0], scores), 1 - tokens / fixed[best][1]
+                reached = (gain.mean >= 0 and saved >= SAVING) or (gain.low or 0) > 0
+                print(
+                    f"Against {best}: {gain.mean:+.1%} ({gain.low:+.1%} to {gain.high:+.1%}), and {saved:.0%} saved.",
+                    f"The mark is {'reached' if reached else 'missed'}.",
+                )
 
 
 if __name__ == "__main__":
