@@ -112,10 +112,13 @@ class RAPOA(Optimizer[Settings]):
         seen = {digest(example.inputs().toDict()) for example in trainset} if valset else set()
         if any(digest(example.inputs().toDict()) in seen for example in valset):
             raise BadInput("The valset shares examples with the trainset. Keep them apart, or give no valset.")
-        kind, proposer = (Paper, Reflection) if settings.protocol == "paper" else (Race, Portfolio)
-        protocol = kind(rollouts, settings, trainset, valset)
-        propose = self.proposer or proposer(settings, self.lms)
-        self.lineage, protocol.overlaps = protocol.lineage, not getattr(propose, "waits", False)
+        if settings.protocol == "paper":
+            protocol = Paper(rollouts, settings, trainset, valset)
+            propose = self.proposer or Reflection(settings, self.lms)
+        else:
+            propose = self.proposer or Portfolio(settings, self.lms)
+            protocol = Race(rollouts, settings, trainset, valset, getattr(propose, "waits", False))
+        self.lineage = protocol.lineage
         return protocol, propose
 
     def _candidates(

@@ -27,7 +27,6 @@ BARREN_LIMIT = 8  # cycles in a row with nothing to play, after which a run with
 class Protocol(ABC):
     searchable: Sequence[dspy.Example]  # the examples that a proposer may study
     memory = 10  # entries of the lineage that a proposer sees
-    overlaps = True  # whether the proposer may be asked again before its last edits are in the lineage
 
     def __init__(self, rollouts: Rollouts, settings: Settings) -> None:
         self.rollouts, self.settings = rollouts, settings

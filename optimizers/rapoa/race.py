@@ -59,10 +59,17 @@ class Request(NamedTuple):
 
 
 class Race(Protocol):
+    """`waits` says that the proposer must see its last edits in the lineage before it is asked again."""
+
     memory = 200
 
     def __init__(
-        self, rollouts: Rollouts, settings: Settings, trainset: list[dspy.Example], valset: list[dspy.Example]
+        self,
+        rollouts: Rollouts,
+        settings: Settings,
+        trainset: list[dspy.Example],
+        valset: list[dspy.Example],
+        waits: bool,
     ) -> None:
         super().__init__(rollouts, settings)
         if len(trainset) < MIN_EXAMPLES:
@@ -81,6 +88,7 @@ class Race(Protocol):
         self._recent: deque[tuple[Rollout, frozenset[int]]] = deque(maxlen=RECENT)
         self._reserved = self._most_reserved = 2 * len(self.unseen)
         self._closing = self._capped = self._plenty = False
+        self._waits = waits
 
     def study(self) -> None:
         episodes = min(MOST_EXPLORED, int(self._planned * EXPLORING), max(0, self._planned - LEAST_PLAYED))
@@ -106,7 +114,7 @@ class Race(Protocol):
             drawn: list[Candidate] = []
             for candidate in itertools.islice(candidates, 4 * PER_CYCLE):
                 drawn.append(candidate)
-                if sum(each.verdict == "open" for each in drawn) == PER_CYCLE:
+                if _is_full(drawn):
                     break
             return drawn
 
@@ -214,8 +222,7 @@ class Race(Protocol):
 
     def _admit(self, request: Request) -> None:
         self.barren += not self.field.open
-        playable = sum(each.verdict == "open" for each in request.candidates.result())
-        self._plenty = self.overlaps and playable >= PER_CYCLE
+        self._plenty = not self._waits and _is_full(request.candidates.result())
         self.field.prune()
         for candidate in request.candidates.result():
             candidate.builds_on = tuple(sorted(request.base))
@@ -242,3 +249,7 @@ class Race(Protocol):
         self.incumbent, self.demos = self.field.render(self.field.accepted)
         program = self.rollouts.variant(self.incumbent, self.demos) if self.demos else None
         emit(Best(self.incumbent, self.field.ratings.score(self.field.accepted), program))
+
+
+def _is_full(drawn: list[Candidate]) -> bool:
+    return sum(each.verdict == "open" for each in drawn) >= PER_CYCLE
