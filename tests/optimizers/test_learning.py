@@ -10,7 +10,7 @@ from rapoa.envs import episodes
 from rapoa.metrics import episode_return, exact_match
 from rapoa.optimizers import RAPOA, Proposal, evaluate
 from rapoa.optimizers.core.events import Played, listening
-from rapoa.optimizers.rapoa.hindsight import rewards
+from rapoa.optimizers.rapoa.hindsight import explorer, rewards
 from rapoa.optimizers.rapoa.hindsight.calls import calls_for
 from rapoa.optimizers.rapoa.hindsight.search import Search, _shortest_win
 from rapoa.optimizers.rapoa.proposers.mining import mine
@@ -63,10 +63,10 @@ def test_exploring_tries_what_a_confident_fit_has_ruled_out(monkeypatch):
         def advantages(self, texts, wary):
             return [[1, 0]], [[0, 0]]
 
-    monkeypatch.setattr(rewards, "Values", Sure)
+    monkeypatch.setattr(explorer, "Values", Sure)
     source = rewards.Rewards(4, random.Random(0))
     source.explore(episodes("greenhouse/default", range(300)), 300, None)
-    assert {step.action for path in source._explored[-20:] for step in path.steps if step.reward} == {
+    assert {step.action for path in source.explorer.paths[-20:] for step in path.steps if step.reward} == {
         "feed",
         "mist",
         "shade",

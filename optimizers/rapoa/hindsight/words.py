@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-WORD = re.compile(r"-?\d+(?:\.\d+)?(?!\w)|[\u3040-\u9fff]|[^\s\u3040-\u9fff!-&(-,./:-@\[-^`{-~]+")
+WORD = re.compile(r"-?\d+(?:\.\d+)?(?!\w)|[\u3040-\u9fff]|[^\s\u3040-\u9fff!-&(-,./:-@\[-^`{-~]+(?::(?=\s))?")
 NUMBER = re.compile(r"-?\d{1,15}(?:\.\d+)?")
 CLAUSE = re.compile(r"[,;!?\n]|\.(?!\d)")
-# Alone, these tell texts apart only by accident of wording, and a model cannot follow a rule that names one.
+# Alone, these tell texts apart only by accident of wording, and a model cannot follow a rule that names one. Nor can it
+# follow one whose phrase breaks off after an article.
 FILLER = re.compile(r"(?:\b(?:an?|the|of|for|to|with|and|that|this|it|is|are|was|has|have|i|my|our|your?)\b ?)+")
+ARTICLES = (" a", " an", " the")
 LONGEST_TEXT = 2000  # characters that are read
 CUTS = 12  # thresholds that are tried for one number
 
@@ -49,7 +51,7 @@ class Clues:
         cuts = {around: sorted(found)[1:] for around, found in values.items() if len(found) > 3}
         clues = [Clue(around, least) for around, found in cuts.items() for least in found[:: len(found) // CUTS + 1]]
         phrases = sorted(counts, key=lambda each: (-counts[each], each.count(" "), -len(each)))
-        phrases = [each for each in phrases if not FILLER.fullmatch(each)]
+        phrases = [each for each in phrases if not (FILLER.fullmatch(each) or each.endswith(ARTICLES))]
         self._use([*map(Clue, phrases[: 3 * most]), *clues[: most // 2]])
         columns, kept = self.table(texts).T, {}
         for clue, column in zip(self.clues, columns, strict=True):
