@@ -51,7 +51,7 @@ TOKEN_SPREAD, TOKEN_NOISE = 8.0, 0.3  # in doublings: the first relative to `SPR
 DEARER, DOUBT = 0.5, 0.5
 # At first, exploring charges a workflow's calls this many more times, which fades over so many episodes. What the cheap
 # workflows can teach is then not learned from dear ones.
-THRIFT, THRIFT_FADES = 5, 100
+THRIFT, THRIFT_FADES = 9, 100
 STEPS, RATE = 300, 2e-3  # of the imitation
 
 
@@ -180,16 +180,18 @@ class Thompson:
 
 
 def shortlist(tools: int, atoms: Sequence[Sequence[str]]) -> list[Configuration]:
-    """Every workflow bare, and the three plain ones with one tool or all, and with one atom or none.
+    """Every workflow bare, and the three plain ones with one tool, all tools or one atom.
 
+    An atom such as "show no working" keeps a model from using its tools, so together they would hide what tools do.
     Budgets stay as they are: a reply that ends by itself costs the same under any, and one that is cut off is lost.
     """
     listed = [Configuration(workflow) for workflow in range(len(WORKFLOWS))]
     sets = sorted({0, tools, *(tools & 1 << place for place in range(len(TOOLS)))})
     for name, role in LEADING.items():
-        for bits, own in itertools.product(sets, [(), *((atom,) for atom in atoms[role])]):
-            added = tuple(own if at == role else () for at in range(len(ROLES)))
-            listed.append(Configuration(WORKFLOWS.index(name), bits, atoms=added))
+        listed += [Configuration(WORKFLOWS.index(name), bits) for bits in sets]
+        for atom in atoms[role]:
+            added = tuple((atom,) if at == role else () for at in range(len(ROLES)))
+            listed.append(Configuration(WORKFLOWS.index(name), atoms=added))
     return listed
 
 
