@@ -33,6 +33,7 @@ class Chart:
         self._recent: deque[list[bool]] = deque(maxlen=RECENT)  # for each step, whether its scene was known
         self._repeats, self._small = Counter[bool](), False
         self._episode = self._last_news = 0
+        self._starts: set[Place] = set()
         self._paid: set[int] = set()  # episodes
 
     @property
@@ -53,6 +54,8 @@ class Chart:
         self._recent.append([])
 
     def visit(self, place: Place, actions: Sequence[str]) -> None:
+        if not self._recent[-1]:
+            self._starts.add(place)
         self._recent[-1].append(self._met.setdefault(place, self._episode) < self._episode)
         self._ways[place] = dict.fromkeys(actions) | self._ways.get(place, {})
 
@@ -79,10 +82,21 @@ class Chart:
         return []
 
     def best_ways(self) -> Mapping[Place, tuple[str, ...]]:
-        """The best actions in the scenes from which a known way beats idling, and most other actions do not.
+        """The best actions along one best way from each start, wherever most other actions are worse.
 
-        Of several, the one that is best in the most scenes comes first, so that few rules can state them.
+        Scenes off those ways would only lengthen the rules. Of several actions, the way takes the one that is best in
+        the most scenes, and that comes first.
         """
+        best, taught = self._best_actions(), {}
+        wins = Counter(action for own in best.values() for action in own)
+        for place in sorted(self._starts):
+            while place and place in best and place not in taught:
+                taught[place] = own = tuple(sorted(best[place], key=lambda action: (-wins[action], action)))
+                place = (way := self._ways[place][own[0]]) and way.after
+        return {place: own for place, own in taught.items() if 2 * len(own) <= len(self._ways[place])}
+
+    def _best_actions(self) -> dict[Place, list[str]]:
+        """In the scenes from which a known way beats idling."""
         places = {place: at for at, place in enumerate(self._ways)}
         moves = [(place, action, way) for place, own in self._ways.items() for action, way in own.items() if way]
         usual = Counter(way.reward for _, _, way in moves).most_common(1)[0][0]
@@ -99,9 +113,4 @@ class Chart:
         for (place, action, _), value, most in zip(moves, values, worth[origins], strict=True):
             if value > 0 and np.isclose(value, most, atol=0):
                 best.setdefault(place, []).append(action)
-        wins = Counter(action for own in best.values() for action in own)
-        return {
-            place: tuple(sorted(own, key=lambda action: (-wins[action], action)))
-            for place, own in best.items()
-            if 2 * len(own) <= len(self._ways[place])
-        }
+        return best

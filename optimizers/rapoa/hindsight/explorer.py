@@ -60,7 +60,7 @@ class Explorer:
                 observation, reward, terminated, truncated, info = game.step(action)
                 played = {"action": action, "reward": float(reward), "mission": place[0], "offered": offered}
                 steps.append(before.model_copy(update=played))
-                if not (terminated and reward <= 0 and len(steps) == game.step_cap):  # that may be the clock's doing
+                if not (terminated and float(reward) <= 0 and len(steps) == game.step_cap):  # that may be the clock
                     after = None if terminated else (observation["mission"], seen(observation, info).scene)
                     self.chart.record(place, action, Outcome(float(reward), after))
         return Path(example, first, steps, observation["text"], terminated)
