@@ -143,7 +143,7 @@ def test_code_that_kills_every_server_fails_as_a_step_but_a_broken_server_is_no_
     monkeypatch.setenv("APPWORLD_ROOT", str(tmp_path))
     monkeypatch.setattr(appworld, "python", lambda: tmp_path)
     monkeypatch.setattr(appworld, "_servers", lambda _: Workers(Fragile))
-    with make("appworld/train") as env:
+    with make("appworld/train?trusted=true") as env:
         env.reset(seed=0)
         assert [env.step(code)[0]["text"] for code in ("a", "crash", "b")] == ["a", appworld.CRASHED, "a b"]
         monkeypatch.setattr(Fragile, "broken", True)
