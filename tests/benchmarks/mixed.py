@@ -119,6 +119,9 @@ def main() -> None:
             program = optimizer.compile(Workflow(), trainset=train)
             print(optimizer.result, optimizer.result.diff, f"The search took {optimizer.tokens:,} tokens.", sep="\n")
             learned.append(tested(f"ARC, seed {seed}", program))
+            if optimizer.policy and not optimizer.result.improved:  # tells a poor policy from a short confirmation
+                program.policy = optimizer.policy
+                tested("its unconfirmed policy", program)
         for tools, equipped in enumerate(("", " with calculator")):
             fixed = {n + equipped: tested(n + equipped, Workflow(n, tools=tools)) for n in flags.workflows}
             best = max(fixed, key=lambda name: (fmean(fixed[name][0]), -fixed[name][1]))
