@@ -23,6 +23,7 @@ from .refusals import brief, in_full, is_filtered, is_overflow, refuses, reply_c
 log = logging.getLogger("rapoa")
 
 LIMITS = ("max_tokens", "max_completion_tokens")  # two names for the reply's limit
+UNSET = {"temperature": None, "seed": None, "stop": ()}  # the settings that a model may refuse, when left out
 THINKING = 8192  # tokens that are added to our limits for a model that reasons first
 DEEP_THINKING = {"xhigh": 16384, "max": 32768}  # by effort
 
@@ -89,7 +90,7 @@ def listed(model: str) -> dict[str, Any]:
 
 def _fitted(lm: Any, request: Request, terms: Terms, room: int | None) -> Request:
     config = request.config
-    changes: dict[str, Any] = {name: () if name == "stop" else None for name in terms.refused}
+    changes: dict[str, Any] = {name: UNSET[name] for name in terms.refused}
     if "temperature" in changes and config.temperature == 0 and lm.kwargs.get("seed") is None:
         changes["seed"] = None  # greedy calls all carry the same one, which would tie sampled replies together
     if limit := config.max_tokens:
@@ -127,9 +128,10 @@ def _fixes_temperature(lm: Any, request: Request) -> bool:
 
 def _refused_setting(lm: Any, sent: Request, error: dspy.LMError) -> str | None:
     """One that we chose. If the user did, the choice of what to do is theirs too."""
-    for name in ("temperature", "seed", "stop"):
-        if (value := getattr(sent.config, name)) not in (None, ()) and refuses(error, name):
-            if lm.kwargs.get(name) if name == "stop" else value == lm.kwargs.get(name):
+    for name, unset in UNSET.items():
+        if (value := getattr(sent.config, name)) != unset and refuses(error, name):
+            given = lm.kwargs.get(name)
+            if value == given or (name == "stop" and given):  # a request holds the user's stop as a tuple
                 advice = f"{lm.model} refuses {name} = {value}. Remove that setting. {brief(error, lm)}"
                 raise LMInvalidRequestError(advice) from None
             return name

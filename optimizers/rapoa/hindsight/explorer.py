@@ -61,7 +61,7 @@ class Explorer:
                 played = {"action": action, "reward": float(reward), "mission": place[0], "offered": offered}
                 steps.append(before.model_copy(update=played))
                 if not (terminated and float(reward) <= 0 and len(steps) == game.step_cap):  # that may be the clock
-                    after = None if terminated else (observation["mission"], seen(observation, info).scene)
+                    after = None if terminated else (observation["mission"], observation["text"])
                     self.chart.record(place, action, Outcome(float(reward), after))
         return Path(example, first, steps, observation["text"], terminated)
 

@@ -29,8 +29,9 @@ def moves_of(paths: Sequence[Path], longest: int) -> list[list[Move]]:
     limit = max(lengths)
     timed = limit > 1 and (limit >= longest or lengths[limit] > len(paths) / 3)
     episodes, usual = [], max((step.reward for path in paths for step in path.steps[:-1]), default=0)
-    for _, mission, steps, last, over in paths:
-        texts: list[str | None] = [text_of(step.mission or mission, step.scene, varied) for step in steps]
+    for path in paths:
+        _, mission, steps, last, over = path
+        texts: list[str | None] = [text_of(*path.place(at), varied) for at in range(len(steps))]
         paused = not over or (timed and len(steps) == limit and steps[-1].reward <= usual)
         texts.append((texts[-1] if last is None else text_of(mission, last, varied)) if paused else None)
         pairs = zip(steps, itertools.pairwise(texts), strict=True)
