@@ -4,8 +4,9 @@
 
 The mark to reach: no lower accuracy than the best fixed workflow for 30% fewer tokens, or higher accuracy with an
 interval that excludes zero. It is judged twice: against the workflows as they come, and with the calculator. The best
-one is chosen on the test questions themselves, which favours it. With `--out`, the same command resumes. With
-`--scripted` in place of a server it measures the search alone, and no model.
+one is chosen on the test questions themselves, which favours it. A workflow left out of `--workflows` is played, as it
+comes, only until it has missed more questions than ARC did, and so cannot be more accurate. With `--out`, the same
+command resumes. With `--scripted` in place of a server it measures the search alone, and no model.
 """
 
 import argparse
@@ -43,15 +44,13 @@ def arithmetic(count: int) -> Examples:
 
 
 def mixture(words: list[str], choices: list[str], train: int, test: int) -> tuple[Examples, Examples]:
-    """Up to so many of each kind. A kind that has too few is parted in the same proportion."""
+    """Up to so many of each kind. The test questions are drawn first, so they do not depend on `train`."""
     kinds = [[each for name in names for each in load_questions(name)] for names in (words, choices)]
+    drawn = [*(random.Random(0).sample(each, len(each)) for each in kinds), arithmetic(train + test)]
     sides: tuple[Examples, Examples] = [], []
-    for kind, examples in zip(KINDS, (*kinds, arithmetic(train + test)), strict=True):
-        drawn = random.Random(0).sample(examples, min(len(examples), train + test))
-        for at, example in enumerate(drawn):
-            sides[at < len(drawn) * test // (train + test)].append(
-                example.copy(group=kind, dataset="mixed").with_inputs("question")
-            )
+    for kind, examples in zip(KINDS, drawn, strict=True):
+        for at, example in enumerate(examples[: train + test]):
+            sides[at < test].append(example.copy(group=kind, dataset="mixed").with_inputs("question"))
     return sides
 
 
@@ -111,6 +110,16 @@ def main() -> None:
         print(f"{name:28} {fmean(scores):6.1%} {tokens:7,.0f} tokens ", *kinds, sep="  ", flush=True)
         return scores, tokens
 
+    def bounded(name: str, most: float) -> None:
+        """The arithmetic comes first, since a model without tools misses most of it."""
+        played, waiting = [], test[::-1]
+        while waiting and (needed := int(most + 1 - sum(1 - each.score for each in played))) > 0:
+            batch, waiting = waiting[:needed], waiting[needed:]
+            played += evaluate(Workflow(name), batch, answer_correct, num_threads=threads, label=name).rollouts
+        ceiling = (sum(each.score for each in played) + len(waiting)) / len(test)
+        tokens = fmean(each.usage.tokens for each in played)
+        print(f"{name:20} at most {ceiling:6.1%} {tokens:7,.0f} tokens on the {len(played)} played", flush=True)
+
     print(f"{len(train)} training and {len(test)} test questions, on {lm.model}.")
     with dspy.context(lm=lm), track(flags.out) if flags.out else nullcontext():
         learned = []
@@ -132,6 +141,9 @@ def main() -> None:
                     f"Against {best}: {gain.mean:+.1%} ({gain.low:+.1%} to {gain.high:+.1%}), and {saved:.0%} saved.",
                     f"The mark is {'reached' if reached else 'missed'}.",
                 )
+        for name in WORKFLOWS:
+            if learned and name not in flags.workflows:
+                bounded(name, max(len(scores) - sum(scores) for scores, _ in learned))
 
 
 if __name__ == "__main__":
