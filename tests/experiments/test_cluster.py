@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 BIN = Path(sys.executable).parent
 # Without this, Ray takes 127.0.0.1 to mean the machine's public address.
 LOOPBACK = {

@@ -16,7 +16,7 @@ from rapoa.external.lm.chat_server import Answer, refusal
 
 from tests.fakes.scripted import scripted_answer
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 RAPOA = Path(sys.executable).with_name("rapoa")
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -16,7 +16,7 @@ from rapoa.external import connect
 from tests.benchmarks import forgetting
 from tests.fakes.scripted import scripted_answer
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENV = ("--env", "vault/default?rooms=2", "--threshold", "-1", "--set", "compression={reply_tokens: 24}")
 
